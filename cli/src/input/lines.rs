@@ -28,9 +28,11 @@ impl<'a> Iterator for Lines<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
-        while self.newlines == 0 {
-            self.newlines = newlines_in(self.chunk.get(self.block_start + BLOCK_BYTES..)?);
-            self.block_start += BLOCK_BYTES;
+        if self.newlines == 0 {
+            (self.block_start, self.newlines) = next_block(self.chunk, self.block_start);
+            if self.newlines == 0 {
+                return None;
+            }
         }
         let end = self.block_start + self.newlines.trailing_zeros() as usize;
         self.newlines &= self.newlines - 1;
@@ -38,6 +40,18 @@ impl<'a> Iterator for Lines<'a> {
         self.line_start = end + 1;
         Some(if self.strips_cr { line.strip_suffix(b"\r").unwrap_or(line) } else { line })
     }
+}
+
+/// The start and the LFs of the first block after the one at `start` that has any, or of the last.
+#[inline(never)] // So that `next` is small enough to be inlined.
+fn next_block(chunk: &[u8], mut start: usize) -> (usize, u64) {
+    while let Some(rest) = chunk.get(start + BLOCK_BYTES..) {
+        start += BLOCK_BYTES;
+        if let newlines @ 1.. = newlines_in(rest) {
+            return (start, newlines);
+        }
+    }
+    (start, 0)
 }
 
 /// A bit for each LF in the first block of `bytes`.

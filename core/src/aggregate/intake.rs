@@ -2,6 +2,8 @@
 //!
 //! A frame's mark says that its value is a state, not a row's value.
 
+use core::iter;
+
 use super::{
     combine::{Combiner, State},
     grouping::Grouping,
@@ -113,8 +115,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             self.review_if_due().map_err(|error| BatchError { applied, error })?;
             let stretch = self.intake.next_review - self.intake.rows;
             let taken = match self.intake.mode {
-                Mode::Bypass => self.bypass_all(rows.by_ref(), stretch, frame_of),
-                _ => self.absorb_all(rows.by_ref(), stretch, frame_of),
+                Mode::Bypass => self.bypass_all(&mut rows, stretch, frame_of),
+                _ => self.absorb_all(&mut rows, stretch, frame_of),
             };
             let taken = taken.map_err(|e| BatchError { applied: applied + e.applied, ..e })?;
             applied += taken;
@@ -137,12 +139,14 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     #[inline(never)]
     fn bypass_all<T>(
         &mut self,
-        rows: impl Iterator<Item = T>,
+        rows: &mut impl Iterator<Item = T>,
         limit: usize,
         frame_of: impl Fn(&T) -> Frame<'_>,
     ) -> Result<usize, BatchError> {
         let mut applied = 0;
-        for row in rows.take(limit) {
+        while applied < limit
+            && let Some(row) = rows.next()
+        {
             let frame = frame_of(&row);
             check_record(frame.key, frame.value, self.scratch.len())
                 .and_then(|()| self.pass_on(self.hasher.hash(frame.key), frame))
@@ -155,16 +159,19 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     #[inline(never)]
     fn absorb_all<T>(
         &mut self,
-        rows: impl Iterator<Item = T>,
+        rows: &mut impl Iterator<Item = T>,
         limit: usize,
         frame_of: impl Fn(&T) -> Frame<'_>,
     ) -> Result<usize, BatchError> {
-        let mut rows = rows.take(limit);
-        let mut taken = 0;
+        let (mut left, mut taken) = (limit, 0);
         pipeline(
             self,
             |this| &this.work.table,
-            rows.by_ref(),
+            // With `by_ref` and `take`, the compiler leaves a call for each row.
+            iter::from_fn(|| {
+                left = left.checked_sub(1)?;
+                rows.next()
+            }),
             |this, row| this.hasher.hash(frame_of(row).key),
             #[inline(always)]
             |this, position, hash, row| {
@@ -276,7 +283,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         if self.intake.mode == Mode::Filling && !must_empty {
             self.intake.mode = Mode::Frozen;
         } else {
-            self.start_split(self.share() / 2)?;
+            self.start_split(self.share() / 2);
             self.flush_table()?;
         }
         let split = &mut *self.split;
@@ -298,9 +305,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
 
     /// Starts to partition, unless that has begun, with buffers of up to `buffer_bytes` in all.
     /// The table must be flushed next.
-    pub(super) fn start_split(&mut self, buffer_bytes: usize) -> Result<()> {
+    pub(super) fn start_split(&mut self, buffer_bytes: usize) {
         if self.intake.is_partitioned() {
-            return Ok(());
+            return;
         }
         let Intake { level, source_bytes, bytes_read, .. } = self.intake;
         let mut fan_out = self.sizing.fan_out;
@@ -311,19 +318,16 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             fan_out = (parts.min(fan_out as u64) as usize).min(free / 2).max(2);
         }
         self.split.partitioner.start(level, fan_out);
+        self.split.partitioner.budget = buffer_bytes;
         self.intake.mode = Mode::Filling;
         self.work.table.demand = Demand::IfSpare;
-        // The index's memory becomes the first buffers.
-        self.work.table.free_index();
-        self.work.table.trim();
-        self.widen(buffer_bytes)
     }
 
-    /// Moves the table's states to their partitions, and frees its memory.
+    /// Moves the table's states to their partitions, and frees its memory, which the buffers take.
     #[inline(never)]
     pub(super) fn flush_table(&mut self) -> Result<()> {
         if self.work.table.records.iter().next().is_some() {
-            self.start_split(self.share() / 2)?;
+            self.start_split(self.share() / 2);
         }
         let (work, split) = (&mut *self.work, &mut *self.split);
         let output = &mut Output { coder: &mut work.coder, tape: &mut split.tape };
@@ -337,14 +341,6 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             self.intake.is_fresh = true;
         }
         Ok(())
-    }
-
-    #[inline(never)]
-    fn widen(&mut self, bytes: usize) -> Result<()> {
-        let split = &mut *self.split;
-        split
-            .partitioner
-            .widen(bytes, &mut Output { coder: &mut self.work.coder, tape: &mut split.tape })
     }
 
     pub(super) fn narrow(&mut self) -> Result<()> {
@@ -364,9 +360,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         let is_useful = rows.saturating_sub(misses) >= rows / USEFUL_HIT_SHARE;
         let is_full = mode == Mode::Frozen || self.work.table.bytes() >= FRONT_TABLE_BYTES;
         let mut periods = 1;
-        if self.intake.is_partitioned() {
-            self.widen(self.share() / 2)?;
-        }
+        self.split.partitioner.budget = self.share() / 2;
         if !self.intake.is_partitioned() || is_fresh {
             // There is nothing to judge.
         } else if mode == Mode::Bypass {

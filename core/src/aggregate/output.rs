@@ -74,7 +74,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             // Siblings meet by partition, but what has fitted so far stays off the store.
             let pool = self.pool().clone();
             self.split.tape.hold_in_memory(&pool);
-            self.start_split(self.work.table.bytes() / 8)?;
+            self.start_split(self.work.table.bytes() / 8);
         }
         self.stage = match (self.intake.is_partitioned(), sorted) {
             (false, false) => Stage::Table(Address::default()),
@@ -228,7 +228,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         let output = &mut Output { coder: &mut work.coder, tape: &mut split.tape };
         work.table.free_index();
         split.partitioner.start(0, 1);
-        split.partitioner.widen(usize::MAX, output)?;
+        split.partitioner.budget = usize::MAX;
         for (_, record) in work.table.records.iter_from(position) {
             split.partitioner.push(0, Frame::new(record.key(), record.value()), output)?;
         }

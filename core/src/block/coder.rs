@@ -20,6 +20,12 @@ pub(crate) struct Packed<'a> {
     pub(crate) padded_len: usize,
 }
 
+impl Packed<'_> {
+    pub(super) fn is_compressed(&self) -> bool {
+        self.compressed_len.is_some()
+    }
+}
+
 pub(crate) struct Coder {
     codec: Codec,
     compressor: Option<Compressor>,

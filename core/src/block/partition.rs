@@ -1,18 +1,26 @@
 //! Spreads records over runs by their hash.
 //!
 //! Each partition has a buffer. The reserve holds narrow ones, which are enough to finish; wide
-//! ones, which make large writes, are used while the pool has memory to spare.
+//! ones, which make large writes, are taken when a buffer fills and the pool has memory to spare.
+
+use core::mem;
 
 use super::{Frame, Output, Run, Sizing, run::RunWriter};
 use crate::{
     Page, Pool,
     error::Result,
-    memory::{Demand, PoolVec, prefetch},
+    memory::{Demand, PoolVec, bytes::put, prefetch},
 };
 
 const NARROW_BYTES: usize = 128;
+/// After a refusal, this many buffers fill for each partition before wider ones are tried again.
+const REFUSAL_PAUSE: usize = 16;
 
 pub(crate) struct Partitioner {
+    /// The most bytes that wide buffers may take.
+    pub(crate) budget: usize,
+    /// How many more buffers fill before wider ones are tried.
+    pause: usize,
     writers: PoolVec<RunWriter>,
     fan_out: usize,
     /// Picks the split, so that each level of splitting is independent of the one before.
@@ -33,6 +41,8 @@ impl Partitioner {
     /// `allocate` must follow.
     pub(crate) fn empty(pool: &Pool, sizing: &Sizing) -> Self {
         Self {
+            budget: sizing.limit / 2,
+            pause: 0,
             writers: PoolVec::default(),
             fan_out: sizing.fan_out,
             seed: 0,
@@ -88,37 +98,48 @@ impl Partitioner {
         let buffer = &mut self.buffers[partition * self.width..][..self.width];
         let writer = &mut self.writers[partition];
         prefetch(buffer.as_ptr().wrapping_add(writer.filled() + 128));
-        writer.push(buffer, frame, output)
+        if writer.try_push(buffer, frame) {
+            return Ok(());
+        }
+        self.widen(output)?;
+        let buffer = &mut self.buffers[partition * self.width..][..self.width];
+        self.writers[partition].push_across_blocks(buffer, frame, output)
     }
 
-    /// Moves to the widest buffers that fit in `budget` and that the pool can spare, if those are
-    /// much wider.
-    pub(crate) fn widen(&mut self, budget: usize, output: &mut Output<'_>) -> Result<()> {
-        let budget = budget.min(self.pool.available().saturating_add(self.wide_bytes()));
+    /// Moves to the widest buffers that fit in the budget and that the pool can spare.
+    #[cold]
+    #[inline(never)]
+    fn widen(&mut self, output: &mut Output<'_>) -> Result<()> {
+        if let Some(left) = self.pause.checked_sub(1) {
+            self.pause = left;
+            return Ok(());
+        }
+        let budget = self.budget.min(self.pool.available().saturating_add(self.wide_bytes()));
         let overhead = output.coder.overhead();
-        let block_bytes =
-            (budget / self.fan_out + overhead).min(output.coder.max_payload() + overhead);
-        // Blocks of whole kernel pages are cheaper to write.
-        let step = if block_bytes >= 4096 { 4096 } else { 1 << block_bytes.ilog2() };
-        let mut width = (block_bytes - block_bytes % step).saturating_sub(overhead);
+        let most = (budget / self.fan_out).min(output.coder.max_payload());
+        // Blocks whose length is a power of two get aligned on the tape.
+        let mut width = (1usize << (most + overhead).ilog2()).saturating_sub(overhead);
         if width >= self.width + self.width / 2 {
             self.narrow(output)?;
-            self.flush(output)?;
             // An allocator may refuse what the limit allows.
             while width > NARROW_BYTES {
-                if let Ok(wide) = Page::new(&self.pool, self.fan_out * width, Demand::IfSpare) {
-                    self.narrow = core::mem::replace(&mut self.buffers, wide);
+                if let Ok(mut wide) = Page::new(&self.pool, self.fan_out * width, Demand::IfSpare) {
+                    let narrow = self.buffers.chunks_exact(NARROW_BYTES);
+                    for (to, from) in wide.chunks_exact_mut(width).zip(narrow) {
+                        put(to, from);
+                    }
+                    self.narrow = mem::replace(&mut self.buffers, wide);
                     self.width = width;
                     break;
                 }
-                width /= 2;
+                (width, self.pause) = (width / 2, REFUSAL_PAUSE * self.fan_out);
             }
         }
         Ok(())
     }
 
     /// The bytes that `narrow` would free.
-    pub(crate) fn wide_bytes(&self) -> usize {
+    fn wide_bytes(&self) -> usize {
         if self.narrow.is_empty() { 0 } else { self.buffers.len() }
     }
 
@@ -126,7 +147,7 @@ impl Partitioner {
     pub(crate) fn narrow(&mut self, output: &mut Output<'_>) -> Result<()> {
         if self.wide_bytes() > 0 {
             self.flush(output)?;
-            self.buffers = core::mem::take(&mut self.narrow);
+            self.buffers = mem::take(&mut self.narrow);
             self.width = NARROW_BYTES;
         }
         Ok(())

@@ -167,7 +167,7 @@ impl Queues {
 
     fn take_room(&mut self) -> Result<u64> {
         let Some(remaining) = self.free_rooms.checked_sub(1) else {
-            return Ok(self.tape.extend(self.room_bytes()));
+            return Ok(self.tape.extend(self.room_bytes(), 1));
         };
         let (room, len) = (self.first_free, self.coder.padded_len(0));
         fetch(&mut self.coder, &self.tape, room, len)?;

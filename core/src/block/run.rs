@@ -32,11 +32,16 @@ impl RunWriter {
         frame: Frame<'_>,
         output: &mut Output<'_>,
     ) -> Result<()> {
-        match frame.write(&mut buffer[self.filled..]) {
-            Some(len) => self.filled += len,
-            None => self.push_across_blocks(buffer, frame, output)?,
+        if self.try_push(buffer, frame) {
+            return Ok(());
         }
-        Ok(())
+        self.push_across_blocks(buffer, frame, output)
+    }
+
+    /// Appends `frame` if the buffer has room for all of it.
+    #[inline(always)]
+    pub(super) fn try_push(&mut self, buffer: &mut [u8], frame: Frame<'_>) -> bool {
+        frame.write(&mut buffer[self.filled..]).map(|len| self.filled += len).is_some()
     }
 
     /// How much of the buffer is in use.
@@ -46,7 +51,7 @@ impl RunWriter {
     }
 
     #[cold]
-    fn push_across_blocks(
+    pub(super) fn push_across_blocks(
         &mut self,
         buffer: &mut [u8],
         frame: Frame<'_>,

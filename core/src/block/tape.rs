@@ -62,8 +62,8 @@ impl Tape {
     }
 
     /// Sets aside `len` bytes, a multiple of the unit. The store is touched only by writes.
-    pub(super) fn extend(&mut self, len: u64) -> u64 {
-        self.end += len;
+    pub(super) fn extend(&mut self, len: u64, align: u64) -> u64 {
+        self.end = self.end.next_multiple_of(align) + len;
         self.end - len
     }
 

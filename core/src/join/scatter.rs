@@ -7,16 +7,10 @@ use crate::{
     memory::Boxed,
 };
 
-/// How often to look whether memory has come free for wider buffers.
-const ROWS_BETWEEN_WIDENINGS: u32 = 2048;
-
 pub(super) struct Scatter {
     pub(super) partitioner: Partitioner,
     pub(super) coder: Coder,
     pub(super) tape: Tape,
-    /// The most bytes that wide buffers may take.
-    pub(super) budget: usize,
-    rows_until_widening: u32,
 }
 
 impl Scatter {
@@ -30,8 +24,6 @@ impl Scatter {
             partitioner: Partitioner::empty(pool, sizing),
             coder: sizing.empty_coder(spill),
             tape: Tape::empty(spill),
-            budget: sizing.limit / 2,
-            rows_until_widening: 0,
         };
         Boxed::new(pool, empty, |this| {
             this.partitioner.allocate()?;
@@ -54,11 +46,6 @@ impl Scatter {
     #[inline(always)]
     pub(super) fn push_to(&mut self, partition: usize, row: Frame<'_>) -> Result<()> {
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
-        if self.rows_until_widening == 0 {
-            self.rows_until_widening = ROWS_BETWEEN_WIDENINGS;
-            self.partitioner.widen(self.budget, output)?;
-        }
-        self.rows_until_widening -= 1;
         self.partitioner.push_to(partition, row, output)
     }
 
@@ -79,7 +66,6 @@ impl Scatter {
 
     /// Ends the split, and gives `each` every partition's number and run.
     pub(super) fn finish(&mut self, mut each: impl FnMut(usize, Run)) -> Result<()> {
-        self.rows_until_widening = 0;
         let mut partition = 0;
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
         self.partitioner.finish(output, |run| {

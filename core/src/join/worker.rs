@@ -102,7 +102,7 @@ impl Worker {
         })?;
         if must_defer {
             self.has_deferred = true;
-            self.scatter.budget = buffer_budget(common);
+            self.scatter.partitioner.budget = buffer_budget(common);
             for row in window.probe.frames.drain() {
                 self.scatter.push(common.hasher.hash(row.key), row)?;
             }
@@ -235,7 +235,7 @@ impl Worker {
         self.scatter.partitioner.start(level, fan_out);
         // Wide buffers are zeroed, which must not cost more than writing the rows.
         let bytes = usize::try_from(self.task.build.bytes + self.task.probe.bytes);
-        self.scatter.budget = buffer_budget(common).min(bytes.unwrap_or(usize::MAX));
+        self.scatter.partitioner.budget = buffer_budget(common).min(bytes.unwrap_or(usize::MAX));
 
         window.build.open(self.task.build);
         while self.fill_build(common, &mut window.build)? {
