@@ -3,7 +3,7 @@
 use super::{
     combine::Combiner,
     family::Member,
-    intake::Intake,
+    mode::Intake,
     output::{Pending, Stage},
 };
 use crate::{

@@ -7,6 +7,7 @@ use core::iter;
 use super::{
     combine::{Combiner, State},
     grouping::Grouping,
+    mode::{Intake, Mode},
 };
 use crate::{
     BatchError, KeyHasher,
@@ -18,56 +19,6 @@ use crate::{
 
 /// The table in front of the partitions stops growing here, where it still is in cache.
 const FRONT_TABLE_BYTES: usize = 4 << 20;
-/// The mode is reviewed after this many rows for each partition.
-const REVIEW_ROWS: usize = 64;
-/// A lookup costs about this part of what a hit saves.
-const USEFUL_HIT_SHARE: usize = 4;
-/// The longest that a useless table is bypassed before it is tried again, in reviews.
-const MAX_BYPASS: usize = 256;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Mode {
-    /// Everything is in the table.
-    #[default]
-    Whole,
-    /// A full table becomes a sorted run.
-    Sorting,
-    /// There are partitions, and new keys enter a small table in front of them.
-    Filling,
-    /// That table is full. It keeps its keys, which tend to be the hot ones, and others pass by.
-    Frozen,
-    /// The table found too few duplicates, so it is empty and not asked.
-    Bypass,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Intake {
-    pub(super) mode: Mode,
-    /// The level of the split that an overflow starts.
-    pub(super) level: u32,
-    /// The bytes of the partition that is being read, and how many of them have been.
-    pub(super) source_bytes: u64,
-    pub(super) bytes_read: u64,
-    /// The rows since the last review, and how many of them the table did not have.
-    rows: usize,
-    misses: usize,
-    /// The number of rows at which the next review is due.
-    next_review: usize,
-    /// Whether the table has been emptied since then.
-    is_fresh: bool,
-    /// How many reviews the next bypass lasts.
-    bypass: usize,
-}
-
-impl Intake {
-    pub(super) fn new(mode: Mode, level: u32, source_bytes: u64) -> Self {
-        Self { mode, level, source_bytes, ..Self::default() }
-    }
-
-    pub(super) fn is_partitioned(&self) -> bool {
-        !matches!(self.mode, Mode::Whole | Mode::Sorting)
-    }
-}
 
 /// A state after its length has changed.
 #[derive(Clone, Copy)]
@@ -188,6 +139,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         check_record(frame.key, frame.value, self.scratch.len())?;
         let step = match self.work.table.glance(hash, frame.key) {
             Glance::Value(place, value) => {
+                let value = self.work.table.records.bytes_mut(value);
                 let state = State::in_place(value.len(), value, &mut self.scratch, frame.key.len());
                 let Some(change) = fold(&self.combiner, state, frame)? else { return Ok(()) };
                 Step::Resize(place, change)
@@ -353,31 +305,15 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         if self.intake.rows >= self.intake.next_review { self.review() } else { Ok(()) }
     }
 
-    /// Chooses the mode by how many duplicates the table has found lately.
     #[cold]
     fn review(&mut self) -> Result<()> {
-        let Intake { mode, rows, misses, is_fresh, .. } = self.intake;
-        let is_useful = rows.saturating_sub(misses) >= rows / USEFUL_HIT_SHARE;
-        let is_full = mode == Mode::Frozen || self.work.table.bytes() >= FRONT_TABLE_BYTES;
-        let mut periods = 1;
         self.split.partitioner.budget = self.share() / 2;
-        if !self.intake.is_partitioned() || is_fresh {
-            // There is nothing to judge.
-        } else if mode == Mode::Bypass {
-            self.intake.mode = Mode::Filling;
-        } else if is_useful {
-            self.intake.mode = if is_full { Mode::Frozen } else { Mode::Filling };
-            self.intake.bypass = 0;
-        } else if is_full {
-            // The first time, the hot keys may only have changed.
+        let is_large = self.work.table.bytes() >= FRONT_TABLE_BYTES;
+        let (reviewed, must_flush) = self.intake.reviewed(is_large, self.sizing.fan_out);
+        if must_flush {
             self.flush_table()?;
-            if self.intake.bypass > 0 {
-                (self.intake.mode, periods) = (Mode::Bypass, self.intake.bypass);
-            }
-            self.intake.bypass = (self.intake.bypass * 4).clamp(16, MAX_BYPASS);
         }
-        let next_review = periods * REVIEW_ROWS * self.sizing.fan_out;
-        self.intake = Intake { rows: 0, misses: 0, next_review, is_fresh: false, ..self.intake };
+        self.intake = reviewed;
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ pub mod combine;
 mod family;
 mod grouping;
 mod intake;
+mod mode;
 mod output;
 mod state;
 

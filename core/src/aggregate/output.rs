@@ -5,7 +5,7 @@ use core::mem;
 use super::{
     combine::{Combiner, State},
     grouping::Grouping,
-    intake::{Intake, Mode},
+    mode::{Intake, Mode},
 };
 use crate::{
     KeyHasher,

@@ -125,6 +125,12 @@ impl<'a> Record<'a> {
     }
 }
 
+/// Where a value lies.
+pub(crate) struct Span {
+    record: Address,
+    in_page: Range<usize>,
+}
+
 /// A place among one key's values.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ValueCursor {
@@ -199,12 +205,22 @@ impl Records {
         self.header_with_key(last, key).is_some()
     }
 
-    /// Where in its page the value at `last` is, if it is the only one of `key` and has no trailer.
+    /// The value at `last`, if it is the only one of `key` and has no trailer.
     #[inline(always)]
-    pub(super) fn sole_value(&self, last: Address, key: &[u8]) -> Option<Range<usize>> {
+    pub(super) fn sole_value(&self, last: Address, key: &[u8]) -> Option<Span> {
         let len = self.header_with_key(last, key)?.value_word;
         let start = self.pages.page_of(last).1 + HEADER_BYTES + key.len();
-        if len <= LEN_MASK { Some(start..start + len as usize) } else { None }
+        (len <= LEN_MASK).then(|| Span { record: last, in_page: start..start + len as usize })
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(&self, span: Span) -> &[u8] {
+        &self.pages.page_of(span.record).0[span.in_page]
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
+        &mut self.pages.page_mut(span.record)[span.in_page]
     }
 
     /// The record with the first value of the key whose last is at `last`.

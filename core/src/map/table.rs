@@ -6,7 +6,7 @@ use super::{
     Entry,
     geometry::{Growth, MAX_KEYS, MIN_CAPACITY},
     index::{Index, SLOT_BYTES, ShortHash, Step},
-    records::{Record, Records},
+    records::{Record, Records, Span},
 };
 use crate::{
     Pool,
@@ -33,9 +33,9 @@ pub(crate) struct Place {
 }
 
 /// What a key's own bucket and one record say.
-pub(crate) enum Glance<'a> {
+pub(crate) enum Glance {
     /// The key's only value, whose length is fixed.
-    Value(Place, &'a mut [u8]),
+    Value(Place, Span),
     Absent(Place),
     /// It takes a search to tell.
     Unsure,
@@ -167,16 +167,27 @@ impl Table {
         self.index.find(hash, |last| self.records.has_key(last, key))
     }
 
-    /// The first value of `key`. Its usual case reads the record once, where `locate` and then
+    /// Settles the usual cases of a lookup with one read of the record, where `locate` and then
     /// `first_value` would read it twice.
     #[inline(always)]
-    pub(super) fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
-        match self.index.first_step(ShortHash::of(hash)) {
-            Step::Candidate(_, last) if let Some(value) = self.records.sole_value(last, key) => {
-                Some(&self.records.pages.page_of(last).0[value])
+    pub(crate) fn glance(&self, hash: u64, key: &[u8]) -> Glance {
+        let hash = ShortHash::of(hash);
+        match self.index.first_step(hash) {
+            Step::Candidate(slot, last) if let Some(value) = self.records.sole_value(last, key) => {
+                Glance::Value(Place { hash, slot, last: Some(last) }, value)
             }
-            Step::Free(_) => None,
-            _ => self.get_slowly(hash, key),
+            Step::Free(slot) => Glance::Absent(Place { hash, slot, last: None }),
+            _ => Glance::Unsure,
+        }
+    }
+
+    /// The first value of `key`.
+    #[inline(always)]
+    pub(super) fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
+        match self.glance(hash, key) {
+            Glance::Value(_, value) => Some(self.records.bytes(value)),
+            Glance::Absent(_) => None,
+            Glance::Unsure => self.get_slowly(hash, key),
         }
     }
 
@@ -193,10 +204,8 @@ impl Table {
         key: &[u8],
         default: &[u8],
     ) -> Result<&mut [u8]> {
-        match self.index.first_step(ShortHash::of(hash)) {
-            Step::Candidate(_, last) if let Some(value) = self.records.sole_value(last, key) => {
-                Ok(&mut self.records.pages.page_mut(last)[value])
-            }
+        match self.glance(hash, key) {
+            Glance::Value(_, value) => Ok(self.records.bytes_mut(value)),
             _ => self.get_or_insert_slowly(hash, key, default),
         }
     }
@@ -204,20 +213,6 @@ impl Table {
     #[inline(never)]
     fn get_or_insert_slowly(&mut self, hash: u64, key: &[u8], default: &[u8]) -> Result<&mut [u8]> {
         Entry { place: self.locate(hash, key), table: self, key }.or_insert(default)
-    }
-
-    /// Settles the usual cases of a lookup with one read of the record.
-    #[inline(always)]
-    pub(crate) fn glance(&mut self, hash: u64, key: &[u8]) -> Glance<'_> {
-        let hash = ShortHash::of(hash);
-        match self.index.first_step(hash) {
-            Step::Candidate(slot, last) if let Some(value) = self.records.sole_value(last, key) => {
-                let place = Place { hash, slot, last: Some(last) };
-                Glance::Value(place, &mut self.records.pages.page_mut(last)[value])
-            }
-            Step::Free(slot) => Glance::Absent(Place { hash, slot, last: None }),
-            _ => Glance::Unsure,
-        }
     }
 
     /// Whether the search for `place` was longer than a working hash function ever makes one.
