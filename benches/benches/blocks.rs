@@ -10,7 +10,7 @@ use lz4_flex::block::{
     CompressTable, compress_into_with_table, decompress_into, get_maximum_output_size,
 };
 use spillmap::{
-    Compression, Key, Pool,
+    Compression, EncryptionKey, Pool,
     serializer::{BlockId, Postcard, SerializerManager, Sink, Slice, Source},
 };
 use spillmap_benches::mix;
@@ -20,8 +20,6 @@ const SECRET: [u8; 32] = [7; 32];
 const ID: BlockId = BlockId::shuffle(1);
 /// About the payload of a full block.
 const PIECE_BYTES: usize = 65_400;
-/// Stands for a block's header, which the cipher must authenticate.
-const HEADER: &[u8] = &[0; 40];
 const ROUNDS: usize = 61;
 
 fn main() {
@@ -79,7 +77,6 @@ fn word(index: u64) -> String {
 struct Bare {
     table: Option<CompressTable>,
     cipher: Option<XChaCha20Poly1305>,
-    associated: &'static [u8],
     /// Each piece's stored length and tag.
     pieces: Vec<(usize, Tag)>,
     stored: Vec<u8>,
@@ -87,11 +84,10 @@ struct Bare {
 }
 
 impl Bare {
-    fn new(lz4: bool, encrypt: bool, associated: &'static [u8], len: usize) -> Self {
+    fn new(lz4: bool, encrypt: bool, len: usize) -> Self {
         Self {
             table: lz4.then(CompressTable::small),
             cipher: encrypt.then(|| XChaCha20Poly1305::new(&SECRET.into())),
-            associated,
             pieces: Vec::new(),
             stored: vec![0; get_maximum_output_size(len + PIECE_BYTES)],
             scratch: vec![0; get_maximum_output_size(PIECE_BYTES)],
@@ -111,7 +107,7 @@ impl Bare {
             };
             let len = body.len();
             let tag = self.cipher.as_ref().map_or_else(Tag::default, |cipher| {
-                cipher.encrypt_inout_detached(&XNonce::default(), self.associated, body).unwrap()
+                cipher.encrypt_inout_detached(&XNonce::default(), &[], body).unwrap()
             });
             self.pieces.push((len, tag));
         }
@@ -128,9 +124,7 @@ impl Bare {
                 let plain =
                     if self.table.is_some() { &mut self.scratch[..*len] } else { &mut *piece };
                 let buffers = InOutBuf::new(body, plain).unwrap();
-                cipher
-                    .decrypt_inout_detached(&XNonce::default(), self.associated, buffers, tag)
-                    .unwrap();
+                cipher.decrypt_inout_detached(&XNonce::default(), &[], buffers, tag).unwrap();
                 body = &self.scratch[..*len];
             }
             if self.table.is_some() {
@@ -149,7 +143,7 @@ fn codecs(pool: &Pool) {
         let compression = if lz4 { Compression::Lz4 } else { Compression::None };
         let mut builder = SerializerManager::builder(Postcard).compression(compression);
         if encrypt {
-            builder = builder.key(Key::new(SECRET, [0; 16]));
+            builder = builder.key(EncryptionKey::new(SECRET, [0; 16]));
         }
         let manager = builder.build(pool).unwrap();
         let write = |stream: &mut Vec<u8>| {
@@ -178,7 +172,7 @@ fn codecs(pool: &Pool) {
         let mut lent = Vec::new();
         lend(&mut |piece| lent.extend_from_slice(piece));
 
-        let (mut bare, mut stream) = (Bare::new(lz4, encrypt, HEADER, text.len()), Vec::new());
+        let (mut bare, mut stream) = (Bare::new(lz4, encrypt, text.len()), Vec::new());
         let (mut theirs, mut ours) = (vec![0; text.len()], vec![0; text.len()]);
         bare.write(&text);
         bare.read(&mut theirs, PIECE_BYTES);
@@ -194,19 +188,6 @@ fn codecs(pool: &Pool) {
         row("read, lent", target, &mut || bare.read(&mut theirs, 0), &mut || lend(&mut |_| ()));
         let mut copy_out = || read(&stream, &mut ours);
         row("read, copied", target, &mut || bare.read(&mut theirs, PIECE_BYTES), &mut copy_out);
-        if encrypt {
-            // Poly1305's AVX2 code is at its fastest only after a multiple of 64 associated bytes.
-            bare.associated = &[];
-            row("write, against no header", None, &mut || bare.write(&text), &mut || {
-                write(&mut stream)
-            });
-            row(
-                "read, lent, against no header",
-                None,
-                &mut || bare.read(&mut theirs, 0),
-                &mut || lend(&mut |_| ()),
-            );
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use criterion::{Criterion, SamplingMode, Throughput};
-use spillmap::{Exchange, ExchangeWriter, Strategy};
+use spillmap::{Exchange, ExchangeStrategy, ExchangeWriter};
 
 const LIMIT_BYTES: usize = 16 << 20;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -34,7 +34,7 @@ fn check(buffer: &[u8], index: u64) {
     assert_eq!(sum, index * WORDS * WORDS + WORDS * (WORDS - 1) / 2);
 }
 
-fn exchange(strategy: Strategy) -> (ExchangeWriter, Exchange) {
+fn exchange(strategy: ExchangeStrategy) -> (ExchangeWriter, Exchange) {
     let pool = spillmap_std::pool(LIMIT_BYTES).unwrap();
     let spill = spillmap_std::spill(&pool, std::env::temp_dir()).unwrap();
     let builder = Exchange::builder(&pool, &spill, 1);
@@ -66,7 +66,7 @@ fn through_channel(capacity: usize) -> Duration {
 /// The exchange never holds its writer back, so pacing is what makes sure that the reader keeps up.
 fn through_exchange(is_paced: bool) -> Duration {
     let start = Instant::now();
-    let (mut writer, exchange) = exchange(Strategy::Selective);
+    let (mut writer, exchange) = exchange(ExchangeStrategy::Selective);
     let mut reader = exchange.reader(0).unwrap();
     let read = AtomicU64::new(0);
     thread::scope(|scope| {
@@ -98,7 +98,7 @@ fn to_file() -> Duration {
 }
 
 /// The data is read back and checked after the clock has stopped.
-fn to_store(strategy: Strategy) -> Duration {
+fn to_store(strategy: ExchangeStrategy) -> Duration {
     let start = Instant::now();
     let (mut writer, exchange) = exchange(strategy);
     for index in 0..BUFFERS {
@@ -140,8 +140,8 @@ fn main() {
     measure("paced", &|| through_exchange(true));
     measure("unpaced", &|| through_exchange(false));
     measure("file", &to_file);
-    measure("unread/selective", &|| to_store(Strategy::Selective));
-    measure("unread/full", &|| to_store(Strategy::Full));
+    measure("unread/selective", &|| to_store(ExchangeStrategy::Selective));
+    measure("unread/full", &|| to_store(ExchangeStrategy::Full));
     group.finish();
 
     if std::env::args().any(|argument| argument == "--bench") {
@@ -150,7 +150,7 @@ fn main() {
             compare(&name, || through_exchange(true), || through_channel(capacity), 31);
         }
         compare("unpaced / channel of 64", || through_exchange(false), || through_channel(64), 15);
-        compare("unread selective / file", || to_store(Strategy::Selective), to_file, 7);
-        compare("unread full / file", || to_store(Strategy::Full), to_file, 7);
+        compare("unread selective / file", || to_store(ExchangeStrategy::Selective), to_file, 7);
+        compare("unread full / file", || to_store(ExchangeStrategy::Full), to_file, 7);
     }
 }

@@ -74,7 +74,7 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `lz4` | `Compression::Lz4` |
-//! | `encrypt` | `Key`, with which blocks are encrypted by XChaCha20-Poly1305 |
+//! | `encrypt` | `EncryptionKey`, with which blocks are encrypted by XChaCha20-Poly1305 |
 //! | `serde` | `serializer::Postcard` and `serializer::Serde` |
 
 #![no_std]
@@ -95,14 +95,16 @@ mod sort;
 pub use aggregate::{Aggregator, AggregatorBuilder, Groups, combine};
 pub use allocator_api2::alloc::{AllocError, Allocator};
 #[cfg(feature = "encrypt")]
-pub use block::Key;
+pub use block::EncryptionKey;
 pub use block::{
     Compression, Exclusive, ExclusiveStore, Spill, SpillBuilder, SpillStore, StoreError,
     StoreLayout,
 };
 pub use buffer::{BufferContext, BufferGuard, SpillEnd, SpillGuard, SpillStatus};
 pub use error::{BatchError, Error, Refused};
-pub use exchange::{Exchange, ExchangeBuilder, ExchangeReader, ExchangeWriter, SpillJob, Strategy};
+pub use exchange::{
+    Exchange, ExchangeBuilder, ExchangeReader, ExchangeStrategy, ExchangeWriter, SpillJob,
+};
 pub use join::{Join, JoinBuilder, JoinHasher, JoinKind, Matches, Probe, Remaining, Row};
 pub use map::{DefaultHasher, Drain, Entry, KeyHasher, Map, MapBuilder, Metrics, Values};
 pub use memory::{

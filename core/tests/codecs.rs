@@ -8,8 +8,8 @@ use std::{
 };
 
 use spillmap::{
-    Aggregator, Compression, Drain, Error, Key, Map, Page, Pool, SerializerManager, Sorter, Spill,
-    SpillBuilder, SpillStore, StoreError,
+    Aggregator, Compression, Drain, EncryptionKey, Error, Map, Page, Pool, SerializerManager,
+    Sorter, Spill, SpillBuilder, SpillStore, StoreError,
     combine::Count,
     serializer::{BlockId, Compact},
 };
@@ -19,7 +19,7 @@ use spillmap_test_support::{FailingStore, Plan, Rig};
 fn options(compress: bool, encrypt: bool) -> SpillBuilder {
     let spill =
         Spill::builder().compression(if compress { Compression::Lz4 } else { Compression::None });
-    if encrypt { spill.key(Key::new([7; 32], [9; 16])) } else { spill }
+    if encrypt { spill.key(EncryptionKey::new([7; 32], [9; 16])) } else { spill }
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn repetitive_lines_spill_less_with_compression_and_no_text_with_a_key() {
 #[test]
 fn no_nonce_repeats_across_threads_handles_and_reused_space() {
     let (rig, store) = (Rig::new(1 << 20), Recorder::default());
-    let builder = SerializerManager::builder(Compact).key(Key::new([7; 32], [9; 16]));
+    let builder = SerializerManager::builder(Compact).key(EncryptionKey::new([7; 32], [9; 16]));
     let manager = builder.build(&rig.pool).unwrap();
     let spill = manager.spill(&rig.pool, store.clone()).unwrap();
     let streams: Vec<Vec<u8>> = std::thread::scope(|scope| {
@@ -150,8 +150,8 @@ fn a_store_that_alters_a_block_is_caught_under_each_codec() {
 
 #[test]
 fn a_key_is_never_printed() {
-    let key = || Key::new([171; 32], [0; 16]);
-    assert_eq!(format!("{:?}", key()), "Key { .. }");
+    let key = || EncryptionKey::new([171; 32], [0; 16]);
+    assert_eq!(format!("{:?}", key()), "EncryptionKey { .. }");
     let builders = format!(
         "{:?} {:?}",
         Spill::builder().key(key()),

@@ -99,9 +99,11 @@ fn a_block_device_serves_as_the_store() {
 #[test]
 #[cfg(all(feature = "lz4", feature = "encrypt"))]
 fn compressed_and_encrypted_partitions_change_no_answer() {
-    use spillmap::{Compression, Key};
+    use spillmap::{Compression, EncryptionKey};
     for seed in 0..12 {
-        let spill = Spill::builder().compression(Compression::Lz4).key(Key::new([7; 32], [9; 16]));
+        let spill = Spill::builder()
+            .compression(Compression::Lz4)
+            .key(EncryptionKey::new([7; 32], [9; 16]));
         let rig = Rig::with(Pool::builder(128 * KIB, 1), spill, FailingStore::default());
         println!("seed {seed}");
         let ops = random_ops(seed as u64, 4000, KIB);

@@ -12,8 +12,8 @@ use std::{
 
 use loom::{sync::Notify, thread};
 use spillmap::{
-    BufferContext, Error, Exchange, ExchangeReader, ExchangeWriter, Pool, Spill, SpillStatus,
-    Strategy,
+    BufferContext, Error, Exchange, ExchangeReader, ExchangeStrategy, ExchangeWriter, Pool, Spill,
+    SpillStatus,
 };
 use spillmap_test_support::{FailingAllocator, FailingStore};
 
@@ -128,7 +128,7 @@ fn the_end_of_a_spill_always_wakes_its_waiter() {
 }
 
 /// Three buffers of one byte, so that the second write spills and the fourth reuses one.
-fn exchange(pool: &Pool, strategy: Strategy) -> (ExchangeWriter, Exchange) {
+fn exchange(pool: &Pool, strategy: ExchangeStrategy) -> (ExchangeWriter, Exchange) {
     let spill = Spill::new(pool, FailingStore::default()).unwrap();
     let builder = Exchange::builder(pool, &spill, 1).strategy(strategy);
     builder.buffers(3).buffer_bytes(1).in_use_percent(60).build().unwrap()
@@ -146,7 +146,7 @@ fn read_all(mut reader: ExchangeReader) -> (Vec<u8>, Result<(), Error>) {
 
 #[test]
 fn a_reader_is_woken_for_every_buffer_and_for_the_end() {
-    for strategy in [Strategy::Full, Strategy::Selective] {
+    for strategy in [ExchangeStrategy::Full, ExchangeStrategy::Selective] {
         for end in [Ok(()), Err(Error::Abandoned)] {
             model(2, move |pool, _| {
                 let (mut writer, exchange) = exchange(pool, strategy);
@@ -162,7 +162,7 @@ fn a_reader_is_woken_for_every_buffer_and_for_the_end() {
 
 #[test]
 fn a_reader_gets_everything_while_the_job_spills() {
-    for strategy in [Strategy::Full, Strategy::Selective] {
+    for strategy in [ExchangeStrategy::Full, ExchangeStrategy::Selective] {
         model(2, move |pool, _| {
             let (mut writer, exchange) = exchange(pool, strategy);
             let (reader, job) = (exchange.reader(0).unwrap(), exchange.spill_job().unwrap());

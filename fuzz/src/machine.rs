@@ -1,7 +1,7 @@
 //! The pool, the store and the codec that a case runs on, and how they fail.
 
 use arbitrary::Arbitrary;
-use spillmap::{Compression, Error, Key, Pool, Spill, SpillBuilder};
+use spillmap::{Compression, EncryptionKey, Error, Pool, Spill, SpillBuilder};
 use spillmap_test_support::{FailingStore, Rig};
 
 use crate::input::Fault;
@@ -15,8 +15,8 @@ impl Codec {
         if self.0 % 4 == 3 { Compression::Lz4 } else { Compression::None }
     }
 
-    pub fn key(self) -> Option<Key> {
-        (self.0 >= 224).then(|| Key::new([1; 32], [2; 16]))
+    pub fn key(self) -> Option<EncryptionKey> {
+        (self.0 >= 224).then(|| EncryptionKey::new([1; 32], [2; 16]))
     }
 
     pub fn spill(self) -> SpillBuilder {

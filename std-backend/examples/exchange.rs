@@ -9,7 +9,9 @@ use std::{
     thread,
 };
 
-use spillmap::{Aggregator, Exchange, ExchangeReader, ExchangeWriter, Strategy, combine::Count};
+use spillmap::{
+    Aggregator, Exchange, ExchangeReader, ExchangeStrategy, ExchangeWriter, combine::Count,
+};
 
 const LIMIT_BYTES: usize = 16 << 20;
 const SUBPARTITIONS: usize = 4;
@@ -20,8 +22,9 @@ const KEYS: u64 = 1 << 20;
 fn main() -> Result<(), Box<dyn Error>> {
     let pool = spillmap_std::pool(LIMIT_BYTES)?;
     let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
-    let (writer, exchange) =
-        Exchange::builder(&pool, &spill, SUBPARTITIONS).strategy(Strategy::Selective).build()?;
+    let (writer, exchange) = Exchange::builder(&pool, &spill, SUBPARTITIONS)
+        .strategy(ExchangeStrategy::Selective)
+        .build()?;
     let counter = || Aggregator::builder(&pool, &spill, Count).max_record_bytes(64).build();
     let start = |subpartition| -> Result<_, spillmap::Error> {
         let (reader, counts) = (exchange.reader(subpartition)?, counter()?);

@@ -59,19 +59,19 @@ pub fn spill(pool: &Pool, folder: impl AsRef<Path>) -> io::Result<Spill> {
 }
 
 /// A random key, which lives only in this process. For blocks that another process must read, give
-/// [`Key::new`](spillmap::Key::new) a shared secret and a [`random_salt`].
+/// [`EncryptionKey::new`](spillmap::EncryptionKey::new) a shared secret and a [`random_salt`].
 ///
 /// # Errors
 ///
 /// If the system has no random numbers.
 #[cfg(feature = "encrypt")]
-pub fn random_key() -> io::Result<spillmap::Key> {
+pub fn random_key() -> io::Result<spillmap::EncryptionKey> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret)?;
-    Ok(spillmap::Key::new(secret, random_salt()?))
+    Ok(spillmap::EncryptionKey::new(secret, random_salt()?))
 }
 
-/// A fresh salt for [`Key::new`](spillmap::Key::new).
+/// A fresh salt for [`EncryptionKey::new`](spillmap::EncryptionKey::new).
 ///
 /// # Errors
 ///

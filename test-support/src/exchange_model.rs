@@ -3,8 +3,8 @@
 use std::{mem, pin::Pin, task::Poll};
 
 use spillmap::{
-    BufferGuard, Error, Exchange, ExchangeReader, ExchangeWriter, Page, Pool, Spill, SpillBuilder,
-    SpillJob, Strategy,
+    BufferGuard, Error, Exchange, ExchangeReader, ExchangeStrategy, ExchangeWriter, Page, Pool,
+    Spill, SpillBuilder, SpillJob,
 };
 
 use crate::{FailingStore, Plan, Rig, Wakes};
@@ -49,6 +49,9 @@ pub enum Step {
     DropReader(u8),
     /// Drops a guard.
     DropGuard(u8),
+    /// Never gives a guard back to the exchange. It is dropped only after that, since a real leak
+    /// would add up over a fuzzer's runs.
+    ForgetGuard(u8),
     /// Sets the pool's limit, in KiB.
     SetLimit(u8),
     /// Lets a rival ask for this many KiB, in place of what it had.
@@ -102,7 +105,8 @@ impl Step {
             260..280 => Self::ToggleJob,
             280..400 => Self::RunJob,
             400..420 => Self::RefuseAllocations(pick < 80),
-            420..700 => Self::Flush(pick),
+            420..424 => Self::ForgetGuard(pick),
+            424..700 => Self::Flush(pick),
             700..1000 => Self::DropGuard(pick),
             _ if random.u8(..100) < read_percent => Self::Read(pick, random.u8(..6) == 0),
             _ => Self::Write(pick, random.u16(..)),
@@ -145,6 +149,7 @@ struct Run<'a> {
     job: Option<SpillJob>,
     readers: Vec<Reader>,
     guards: Vec<(BufferGuard, Vec<u8>)>,
+    forgotten: Vec<(BufferGuard, Vec<u8>)>,
     rival: Option<Page>,
     queues: Vec<Queue>,
     is_selective: bool,
@@ -171,7 +176,11 @@ pub fn check_with(spill: SpillBuilder, setup: Setup, steps: &[Step]) -> Coverage
         run.check_wakes();
     }
     assert!(rig.pool.peak() <= LIMIT_BYTES);
-    run.read_the_rest()
+    let coverage = run.read_the_rest();
+    let forgotten = mem::take(&mut run.forgotten);
+    drop(run);
+    assert!(forgotten.iter().all(|(guard, bytes)| **guard == **bytes), "a guard's bytes changed");
+    coverage
 }
 
 impl<'a> Run<'a> {
@@ -180,7 +189,11 @@ impl<'a> Run<'a> {
         let most_readers = usize::from(setup.extra_buffers % 41) + 1;
         let [unspilled, in_use, evicted] = setup.percentages.map(|percent| percent.clamp(1, 100));
         let (writer, exchange) = Exchange::builder(&rig.pool, &rig.spill, subpartitions)
-            .strategy(if setup.is_selective { Strategy::Selective } else { Strategy::Full })
+            .strategy(if setup.is_selective {
+                ExchangeStrategy::Selective
+            } else {
+                ExchangeStrategy::Full
+            })
             .buffers(2 * subpartitions + most_readers)
             .buffer_bytes(usize::from(setup.buffer_bytes % 700) + 1)
             .unspilled_percent(unspilled)
@@ -195,6 +208,7 @@ impl<'a> Run<'a> {
             job: None,
             readers: Vec::new(),
             guards: Vec::new(),
+            forgotten: Vec::new(),
             rival: None,
             queues: vec![Queue::default(); subpartitions],
             is_selective: setup.is_selective,
@@ -245,6 +259,10 @@ impl<'a> Run<'a> {
                     let (guard, expected) = self.guards.swap_remove(guard);
                     assert_eq!(*guard, expected, "a guard's bytes changed");
                 }
+            }
+            Step::ForgetGuard(pick) => {
+                let guard = among(pick, self.guards.len()).map(|at| self.guards.swap_remove(at));
+                self.forgotten.extend(guard);
             }
             Step::SetLimit(kib) => pool.set_limit(usize::from(kib) << 10),
             Step::Rival(kib) => {
@@ -355,7 +373,8 @@ impl<'a> Run<'a> {
         match (result.as_ref().err().copied(), self.failure) {
             (error, Some(_)) => assert_eq!(error, self.failure, "a failure did not latch"),
             (Some(Error::WouldBlock), None) => {
-                assert!(self.guards.len() > self.queues.len(), "guards do not pin every buffer");
+                let pinned = self.guards.len() + self.forgotten.len();
+                assert!(pinned > self.queues.len(), "guards do not pin every buffer");
                 self.blocked = true;
             }
             (Some(error), None) => {
@@ -376,7 +395,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn read_the_rest(mut self) -> Coverage {
+    fn read_the_rest(&mut self) -> Coverage {
         self.apply(Step::Finish);
         self.check_wakes();
         while !self.guards.is_empty() {

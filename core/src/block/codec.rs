@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 #[cfg(feature = "encrypt")]
-use super::cipher::{Cipher, Key};
+use super::cipher::{Cipher, EncryptionKey};
 use super::{
     Compression,
     compression::Compressor,
@@ -19,7 +19,7 @@ use crate::{
 pub(crate) struct CodecOptions {
     pub(crate) compression: Compression,
     #[cfg(feature = "encrypt")]
-    pub(crate) key: Option<Key>,
+    pub(crate) key: Option<EncryptionKey>,
 }
 
 impl CodecOptions {

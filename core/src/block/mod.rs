@@ -22,7 +22,7 @@ mod tape;
 
 pub(crate) use chain::Run;
 #[cfg(feature = "encrypt")]
-pub use cipher::Key;
+pub use cipher::EncryptionKey;
 pub(crate) use codec::{Codec, CodecOptions};
 pub(crate) use coder::Coder;
 pub use compression::Compression;

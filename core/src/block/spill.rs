@@ -233,7 +233,7 @@ impl SpillBuilder {
 
     /// Encrypts and authenticates every block with `key`.
     #[cfg(feature = "encrypt")]
-    pub fn key(mut self, key: crate::Key) -> Self {
+    pub fn key(mut self, key: crate::EncryptionKey) -> Self {
         self.codec.key = Some(key);
         self
     }

@@ -7,7 +7,7 @@
 use core::{mem, task::Waker};
 
 use super::{
-    Strategy,
+    ExchangeStrategy,
     builder::Shape,
     list::{Id, List, Nodes},
     stock::Stock,
@@ -177,7 +177,7 @@ impl Book {
         self.spills_due = self.spills_due.saturating_sub(1);
         let Subpartition { entries, tail, .. } = self.subpartitions[number];
         let id = match self.policy.strategy {
-            Strategy::Selective if stored.numbers(number).is_empty() => entries.last,
+            ExchangeStrategy::Selective if stored.numbers(number).is_empty() => entries.last,
             _ => tail.or(entries.last),
         }?;
         let (guard, _end) = self.entries[id].buffer.as_ref()?.start_spilling()?;
@@ -202,7 +202,7 @@ impl Book {
         self.entries[id].position = Some(position);
         self.subpartitions[number].spilled += 1;
         (self.spilled, self.unspilled) = (self.spilled + 1, self.unspilled - 1);
-        if self.policy.strategy == Strategy::Selective {
+        if self.policy.strategy == ExchangeStrategy::Selective {
             self.release(number, id);
         }
         true
@@ -216,7 +216,7 @@ impl Book {
             return Err(Error::AlreadyConsumed);
         }
         let seat = self.seats.push(&mut subpartition.seats).ok_or(TOO_FEW_BUFFERS)?;
-        subpartition.is_claimed = self.policy.strategy == Strategy::Selective;
+        subpartition.is_claimed = self.policy.strategy == ExchangeStrategy::Selective;
         self.readers += 1;
         Ok(Ticket { subpartition: number, seat })
     }
@@ -263,7 +263,7 @@ impl Book {
         let guard = buffer.lend()?;
         (self.seats[seat].next, self.seats[seat].previous) = (next + 1, Some(id));
         self.bytes_from_memory += guard.len() as u64;
-        if self.policy.strategy == Strategy::Selective {
+        if self.policy.strategy == ExchangeStrategy::Selective {
             self.release(number, id);
         }
         Ok(Found::InMemory(guard))

@@ -1,7 +1,7 @@
 //! The options of an exchange, and the sizes that follow from them.
 
 use super::{
-    Exchange, ExchangeWriter, Strategy,
+    Exchange, ExchangeStrategy, ExchangeWriter,
     book::{TOO_FEW_BUFFERS, floor},
     hub::Hub,
     strategy::{Percentages, Policy},
@@ -31,7 +31,7 @@ pub struct ExchangeBuilder {
     pool: Pool,
     spill: Spill,
     subpartitions: usize,
-    strategy: Strategy,
+    strategy: ExchangeStrategy,
     buffers: Option<usize>,
     buffer_bytes: Option<usize>,
     percent: Percentages,
@@ -44,7 +44,7 @@ impl ExchangeBuilder {
             pool: pool.clone(),
             spill: spill.clone(),
             subpartitions,
-            strategy: Strategy::default(),
+            strategy: ExchangeStrategy::default(),
             buffers: None,
             buffer_bytes: None,
             percent: Percentages { unspilled: 50, in_use: 70, evicted: 40 },
@@ -52,8 +52,8 @@ impl ExchangeBuilder {
         }
     }
 
-    /// The default is [`Strategy::Full`].
-    pub fn strategy(self, strategy: Strategy) -> Self {
+    /// The default is [`ExchangeStrategy::Full`].
+    pub fn strategy(self, strategy: ExchangeStrategy) -> Self {
         Self { strategy, ..self }
     }
 
@@ -74,7 +74,7 @@ impl ExchangeBuilder {
         Self { buffer_bytes: Some(bytes), ..self }
     }
 
-    /// How much of P is unspilled when [`Strategy::Full`] spills: 1 to 100, by default 50.
+    /// How much of P is unspilled when [`ExchangeStrategy::Full`] spills: 1 to 100, by default 50.
     pub fn unspilled_percent(self, unspilled: u8) -> Self {
         Self { percent: Percentages { unspilled, ..self.percent }, ..self }
     }
@@ -84,8 +84,8 @@ impl ExchangeBuilder {
         Self { percent: Percentages { in_use, ..self.percent }, ..self }
     }
 
-    /// How much of P is then evicted: 1 to 100, by default 40. [`Strategy::Full`] releases spilled
-    /// buffers, and [`Strategy::Selective`] spills unread ones.
+    /// How much of P is then evicted: 1 to 100, by default 40. [`ExchangeStrategy::Full`] releases
+    /// spilled buffers, and [`ExchangeStrategy::Selective`] spills unread ones.
     pub fn evicted_percent(self, evicted: u8) -> Self {
         Self { percent: Percentages { evicted, ..self.percent }, ..self }
     }

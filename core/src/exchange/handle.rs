@@ -67,7 +67,7 @@ impl Exchange {
     /// - [`BadOption`](crate::Error::BadOption) if there is no such subpartition, or the share has
     ///   no buffer for one more reader.
     /// - [`AlreadyConsumed`](crate::Error::AlreadyConsumed) if the strategy is
-    ///   [`Selective`](crate::Strategy::Selective) and the subpartition has had a reader.
+    ///   [`Selective`](crate::ExchangeStrategy::Selective) and the subpartition has had a reader.
     /// - The pool's refusal of that buffer, unless no other reader lives.
     /// - An earlier failure of the store.
     pub fn reader(&self, subpartition: usize) -> Result<ExchangeReader> {

@@ -6,7 +6,7 @@
 use core::task::Waker;
 
 use super::{
-    Strategy,
+    ExchangeStrategy,
     book::{Book, Ticket},
     builder::Shape,
     strategy::Policy,
@@ -257,7 +257,7 @@ impl Hub {
             let (len, link) = store.queues.read(number, index, position, buffer.page_mut())?;
             buffer.relabel(len, index, number);
             let is_kept = store.desk.book(|book| {
-                let is_kept = book.policy.strategy == Strategy::Full;
+                let is_kept = book.policy.strategy == ExchangeStrategy::Full;
                 book.advance(ticket, len, is_kept.then_some(link.next));
                 is_kept
             });

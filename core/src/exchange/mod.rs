@@ -13,5 +13,5 @@ mod writer;
 pub use builder::ExchangeBuilder;
 pub use handle::{Exchange, SpillJob};
 pub use reader::ExchangeReader;
-pub use strategy::Strategy;
+pub use strategy::ExchangeStrategy;
 pub use writer::ExchangeWriter;

@@ -4,7 +4,7 @@
 /// pool, in buffers; the percentages are [options](crate::ExchangeBuilder).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Strategy {
+pub enum ExchangeStrategy {
     /// Keeps everything, so a subpartition can have many readers, and each starts at the start.
     ///
     /// Once 50% of P is unspilled, all of that is spilled. Once 70% is in use, 40% is released: the
@@ -21,7 +21,7 @@ pub enum Strategy {
 /// A strategy, with its ratios as numbers of buffers.
 #[derive(Clone, Copy)]
 pub(super) struct Policy {
-    pub(super) strategy: Strategy,
+    pub(super) strategy: ExchangeStrategy,
     unspilled_mark: usize,
     in_use_mark: usize,
     evicted: usize,
@@ -43,7 +43,7 @@ pub(super) struct Holding {
 }
 
 impl Policy {
-    pub(super) fn new(strategy: Strategy, percent: Percentages, share: usize) -> Self {
+    pub(super) fn new(strategy: ExchangeStrategy, percent: Percentages, share: usize) -> Self {
         // Rounded up, so that no quota is ever 0.
         let part = |percent: u8| (share * usize::from(percent)).div_ceil(100);
         Self {
@@ -57,8 +57,10 @@ impl Policy {
     /// How many buffers to spill.
     pub(super) fn spills(&self, in_use: usize, unspilled: usize) -> usize {
         match self.strategy {
-            Strategy::Full if unspilled >= self.unspilled_mark => unspilled,
-            Strategy::Selective if in_use >= self.in_use_mark => self.evicted.min(unspilled),
+            ExchangeStrategy::Full if unspilled >= self.unspilled_mark => unspilled,
+            ExchangeStrategy::Selective if in_use >= self.in_use_mark => {
+                self.evicted.min(unspilled)
+            }
             _ => 0,
         }
     }
@@ -74,8 +76,8 @@ impl Policy {
             holdings.enumerate().filter_map(|(number, held)| Some((number, held.lead?)));
         let chosen = match self.strategy {
             // Everything goes, and one subpartition at a time makes the writes sequential.
-            Strategy::Full => leads.next(),
-            Strategy::Selective => leads.max_by_key(|&(_, lead)| lead),
+            ExchangeStrategy::Full => leads.next(),
+            ExchangeStrategy::Selective => leads.max_by_key(|&(_, lead)| lead),
         };
         chosen.map(|(number, _)| number)
     }
@@ -89,9 +91,9 @@ pub(super) fn release_from(holdings: impl Iterator<Item = Holding>) -> Option<us
 
 #[cfg(test)]
 mod tests {
-    use super::{Strategy::*, *};
+    use super::{ExchangeStrategy::*, *};
 
-    fn policy(strategy: Strategy, share: usize) -> Policy {
+    fn policy(strategy: ExchangeStrategy, share: usize) -> Policy {
         Policy::new(strategy, Percentages { unspilled: 50, in_use: 70, evicted: 40 }, share)
     }
 

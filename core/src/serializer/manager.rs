@@ -278,7 +278,7 @@ impl<D> SerializerManagerBuilder<D> {
 
     /// Encrypts and authenticates every block with `key`, and refuses to read any that is not.
     #[cfg(feature = "encrypt")]
-    pub fn key(mut self, key: crate::Key) -> Self {
+    pub fn key(mut self, key: crate::EncryptionKey) -> Self {
         self.codec.key = Some(key);
         self
     }

@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use spillmap::{Error, Exchange, Spill, SpillStore, StoreError, Strategy};
+use spillmap::{Error, Exchange, ExchangeStrategy, Spill, SpillStore, StoreError};
 use spillmap_std::block_on;
 use spillmap_test_support::{FailingStore, Plan, Rig};
 
@@ -37,7 +37,7 @@ impl SpillStore for Pausing {
 /// An exchange of ten buffers, seven of them full, whose job is halfway through a write.
 fn in_mid_spill(
     rig: &Rig,
-    strategy: Strategy,
+    strategy: ExchangeStrategy,
 ) -> (ExchangeWriter, Exchange, impl FnOnce() -> thread::JoinHandle<Result<(), Error>> + use<>) {
     let barrier = Arc::new(Barrier::new(2));
     let store = Pausing(rig.store.clone(), Mutex::new(Some(barrier.clone())));
@@ -66,7 +66,7 @@ fn a_buffer_that_is_read_halfway_through_its_spill_reaches_reader_and_store_whol
         writer.finish().unwrap();
         assert_eq!(job.join().unwrap(), Ok(()));
         expect(&mut reader, 0, 7..100);
-        if strategy == Strategy::Full {
+        if strategy == ExchangeStrategy::Full {
             expect(&mut exchange.reader(0).unwrap(), 0, 0..100);
         }
     }
@@ -81,7 +81,7 @@ fn after_a_dropped_reader_full_replays_and_selective_refuses() {
         write(&mut writer, 0, 0..100);
         writer.finish().unwrap();
         expect(&mut exchange.reader(0).unwrap(), 0, 0..40);
-        if strategy == Strategy::Selective {
+        if strategy == ExchangeStrategy::Selective {
             assert_eq!(exchange.reader(0).unwrap_err(), Error::AlreadyConsumed);
         } else {
             let mut second = exchange.reader(0).unwrap();
@@ -132,7 +132,7 @@ fn dropping_with_a_half_written_a_spilling_and_a_lent_buffer_frees_all_after_the
 #[test]
 fn full_releases_its_quota_with_more_subpartitions_than_that() {
     let rig = Rig::new(1 << 20);
-    let (mut writer, exchange) = exchange(&rig, Strategy::Full, 49, 100);
+    let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Full, 49, 100);
     (0..70).for_each(|n| write(&mut writer, n % 49, n as u64 / 49..n as u64 / 49 + 1));
     let from_store = (0..49).map(|subpartition| {
         let before = exchange.bytes_from_store();

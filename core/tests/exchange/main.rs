@@ -10,15 +10,15 @@ mod threads;
 
 use std::{ops::Range, task::Poll};
 
-use spillmap::{BufferGuard, Error, Exchange, ExchangeReader, ExchangeWriter, Strategy};
+use spillmap::{BufferGuard, Error, Exchange, ExchangeReader, ExchangeStrategy, ExchangeWriter};
 use spillmap_test_support::{Rig, Wakes};
 
 const BUFFER_BYTES: usize = 512;
-const STRATEGIES: [Strategy; 2] = [Strategy::Full, Strategy::Selective];
+const STRATEGIES: [ExchangeStrategy; 2] = [ExchangeStrategy::Full, ExchangeStrategy::Selective];
 
 fn exchange(
     rig: &Rig,
-    strategy: Strategy,
+    strategy: ExchangeStrategy,
     subpartitions: usize,
     buffers: usize,
 ) -> (ExchangeWriter, Exchange) {

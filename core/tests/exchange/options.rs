@@ -1,6 +1,6 @@
 //! Options, refusals, and what each strategy does when.
 
-use spillmap::{Error, Exchange, ExchangeBuilder, Strategy};
+use spillmap::{Error, Exchange, ExchangeBuilder, ExchangeStrategy};
 use spillmap_test_support::{Plan, Rig};
 
 use crate::*;
@@ -71,7 +71,7 @@ fn a_refused_allocation_while_it_is_made_leaks_nothing() {
 #[test]
 fn full_spills_all_at_half_and_releases_the_oldest_at_seven_tenths() {
     let rig = Rig::new(1 << 20);
-    let (mut writer, exchange) = exchange(&rig, Strategy::Full, 1, 100);
+    let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Full, 1, 100);
     write(&mut writer, 0, 0..49);
     assert_eq!(rig.store.writes().calls(), 0);
     write(&mut writer, 0, 49..69);
@@ -90,7 +90,7 @@ fn full_spills_all_at_half_and_releases_the_oldest_at_seven_tenths() {
 #[test]
 fn selective_spills_what_is_furthest_ahead_of_its_reader_at_seven_tenths() {
     let rig = Rig::new(1 << 20);
-    let (mut writer, exchange) = exchange(&rig, Strategy::Selective, 2, 100);
+    let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Selective, 2, 100);
     let [mut near, mut far] = [0, 1].map(|subpartition| exchange.reader(subpartition).unwrap());
     for index in 0..500 {
         write(&mut writer, 0, index..index + 1);

@@ -1,6 +1,6 @@
 //! Memory and store space do not grow with the data.
 
-use spillmap::{Error, Pool, Spill, Strategy};
+use spillmap::{Error, ExchangeStrategy, Pool, Spill};
 use spillmap_test_support::{FailingStore, Rig};
 
 use crate::*;
@@ -34,7 +34,7 @@ fn bookkeeping_is_the_same_for_a_hundred_times_the_data() {
 fn selective_reuses_store_space_behind_a_slow_reader_while_another_stalls() {
     let store = FailingStore::device(1, 256 << 10);
     let rig = Rig::with(Pool::builder(1 << 20, 1), Spill::builder(), store);
-    let (mut writer, exchange) = exchange(&rig, Strategy::Selective, 2, 10);
+    let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Selective, 2, 10);
     let mut slow = exchange.reader(0).unwrap();
     write(&mut writer, 1, 0..100);
     write(&mut writer, 0, 0..200);
@@ -49,7 +49,7 @@ fn selective_reuses_store_space_behind_a_slow_reader_while_another_stalls() {
 #[test]
 fn selective_keeps_nothing_for_a_reader_that_was_dropped() {
     let rig = Rig::new(1 << 20);
-    let (mut writer, exchange) = exchange(&rig, Strategy::Selective, 1, 10);
+    let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Selective, 1, 10);
     write(&mut writer, 0, 0..5);
     drop(exchange.reader(0));
     write(&mut writer, 0, 5..1000);

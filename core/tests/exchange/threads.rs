@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use spillmap::Strategy;
+use spillmap::ExchangeStrategy;
 use spillmap_std::{block_on, read};
 use spillmap_test_support::Rig;
 
@@ -18,7 +18,7 @@ fn readers_get_everything_while_the_job_spills_and_the_pool_reclaims() {
     for seed in 0..24 {
         let strategy = STRATEGIES[seed % 2];
         let (subpartitions, has_job) = (1 + seed / 2 % 3, seed / 6 % 2 == 0);
-        let readers = subpartitions * if strategy == Strategy::Full { 2 } else { 1 };
+        let readers = subpartitions * if strategy == ExchangeStrategy::Full { 2 } else { 1 };
         let rig = Rig::new(1 << 20);
         let buffers = 2 * subpartitions + readers + seed / 12 * 20;
         let (mut writer, exchange) = exchange(&rig, strategy, subpartitions, buffers);

@@ -52,7 +52,11 @@ pub fn codec(bits: u8) -> SpillBuilder {
     #[cfg(feature = "lz4")]
     let spill = if bits & 1 == 1 { spill.compression(spillmap::Compression::Lz4) } else { spill };
     #[cfg(feature = "encrypt")]
-    let spill = if bits & 2 == 2 { spill.key(spillmap::Key::new([7; 32], [9; 16])) } else { spill };
+    let spill = if bits & 2 == 2 {
+        spill.key(spillmap::EncryptionKey::new([7; 32], [9; 16]))
+    } else {
+        spill
+    };
     spill
 }
 

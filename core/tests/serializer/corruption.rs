@@ -1,7 +1,7 @@
 //! No damaged stream passes for a whole one.
 
 use spillmap::{
-    Error, Key, Map, Pool,
+    EncryptionKey, Error, Map, Pool,
     serializer::{Slice, Source},
 };
 use spillmap_test_support::{Plan, Rig};
@@ -96,7 +96,8 @@ fn a_stream_opens_only_under_its_own_key() {
     let (keyless, keyed) = (PLAIN.manager(pool), ENCRYPTED.manager(pool));
     let mut other_secret = SECRET;
     other_secret[31] ^= 1;
-    let stranger = PLAIN.builder().key(Key::new(other_secret, [0; 16])).build(pool).unwrap();
+    let stranger =
+        PLAIN.builder().key(EncryptionKey::new(other_secret, [0; 16])).build(pool).unwrap();
     let (plain, encrypted) = (sample(&keyless, pool, "apple"), sample(&keyed, pool, "apple"));
 
     let refusal = |manager, bytes| corruption(read_all::<&str>(manager, pool, ID, bytes));

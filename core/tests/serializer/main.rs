@@ -12,7 +12,7 @@ mod values;
 use std::fmt::Debug;
 
 use spillmap::{
-    Compression, Error, Key, Pool,
+    Compression, EncryptionKey, Error, Pool,
     serializer::{
         BlockId, Decode, Encode, Postcard, SerializerManager, SerializerManagerBuilder, Value,
     },
@@ -42,7 +42,7 @@ impl Codec {
         let compression = if self.lz4 { Compression::Lz4 } else { Compression::None };
         let builder = SerializerManager::builder(Postcard).compression(compression);
         let salt = fastrand::u128(..).to_le_bytes();
-        if self.encrypt { builder.key(Key::new(SECRET, salt)) } else { builder }
+        if self.encrypt { builder.key(EncryptionKey::new(SECRET, salt)) } else { builder }
     }
 
     /// A manager whose blocks are so short that a few values make several.

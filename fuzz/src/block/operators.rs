@@ -5,7 +5,8 @@ use std::task::{Context, Poll, Waker};
 
 use arbitrary::Arbitrary;
 use spillmap::{
-    Aggregator, Drain, Error, Exchange, Exclusive, Join, Map, Pool, Sorter, Spill, Strategy,
+    Aggregator, Drain, Error, Exchange, ExchangeStrategy, Exclusive, Join, Map, Pool, Sorter,
+    Spill,
     combine::{Combiner, Count, merge_with},
 };
 use spillmap_test_support::{Pair, Rig, colliding_hasher, join_model::KINDS};
@@ -163,7 +164,11 @@ impl Run<'_> {
 
     fn exchange(&self, is_selective: bool) -> Result<(), Error> {
         let (mut writer, exchange) = Exchange::builder(self.pool, &self.spill, 2)
-            .strategy(if is_selective { Strategy::Selective } else { Strategy::Full })
+            .strategy(if is_selective {
+                ExchangeStrategy::Selective
+            } else {
+                ExchangeStrategy::Full
+            })
             .buffer_bytes(2 * MAX_RECORD_BYTES)
             .buffers(8)
             .build()?;

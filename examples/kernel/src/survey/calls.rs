@@ -10,8 +10,8 @@ use core::task::{Context, Poll, Waker};
 use spillmap::combine::{CombineError, Combiner, Count, State};
 use spillmap::serializer::{BlockId, ChunkedBuffer, Serde, Sink, Source};
 use spillmap::{
-    Aggregator, AggregatorBuilder, BufferContext, Compression, Drain, Error, Exchange, Join,
-    JoinBuilder, JoinHasher, JoinKind, KeyHasher, Map, Pool, Sorter, Spill, Strategy,
+    Aggregator, AggregatorBuilder, BufferContext, Compression, Drain, Error, Exchange,
+    ExchangeStrategy, Join, JoinBuilder, JoinHasher, JoinKind, KeyHasher, Map, Pool, Sorter, Spill,
 };
 
 use super::{Host, Meter, RamDisk};
@@ -76,8 +76,8 @@ pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
         aggregator(meter, pool, counts().hasher(equal_hashes), 0..1200, variant)?;
         join(meter, pool, joins(JoinKind::Anti).hasher(equal_hashes), 0..1200, variant)?;
     }
-    exchange(meter, host, Strategy::Full)?;
-    exchange(meter, host, Strategy::Selective)
+    exchange(meter, host, ExchangeStrategy::Full)?;
+    exchange(meter, host, ExchangeStrategy::Selective)
 }
 
 fn memory(meter: &mut Meter, &Host { pool, manager, .. }: &Host<'_>) -> Result<(), Error> {
@@ -243,7 +243,7 @@ fn join(
 fn exchange(
     meter: &mut Meter,
     &Host { pool, spill, .. }: &Host<'_>,
-    strategy: Strategy,
+    strategy: ExchangeStrategy,
 ) -> Result<(), Error> {
     let context = &mut Context::from_waker(Waker::noop());
     let builder = Exchange::builder(pool, spill, 1).strategy(strategy).buffer_bytes(4 << 10);

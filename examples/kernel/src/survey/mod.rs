@@ -11,7 +11,7 @@ mod rival;
 
 use heapless::LinearMap;
 use spillmap::serializer::Postcard;
-use spillmap::{Compression, Error, Key, Pool, Region, SerializerManager, Spill};
+use spillmap::{Compression, EncryptionKey, Error, Pool, Region, SerializerManager, Spill};
 
 use crate::machine::interrupts::MaskInterrupts;
 use crate::machine::{print_line, stack};
@@ -28,7 +28,7 @@ const STEPS: usize = 64;
 pub fn run(region: &'static Region<MaskInterrupts>) -> Result<usize, Error> {
     let plain = Depths::of_all_calls(region, None)?;
     // Nothing secret is written, so a fixed key and salt will do.
-    let encrypted = Depths::of_all_calls(region, Some(Key::new([1; 32], [2; 16])))?;
+    let encrypted = Depths::of_all_calls(region, Some(EncryptionKey::new([1; 32], [2; 16])))?;
 
     print_line(format_args!("{:32} alone  evicting  encrypted", "stack bytes"));
     for (name, call) in &plain.calls {
@@ -61,7 +61,7 @@ struct Depths {
 impl Depths {
     fn of_all_calls(
         region: &'static Region<MaskInterrupts>,
-        key: Option<Key>,
+        key: Option<EncryptionKey>,
     ) -> Result<Self, Error> {
         let mut depths = Self::default();
         let pool = Pool::builder(LIMIT, 1).lock(MaskInterrupts);
