@@ -30,4 +30,5 @@ pub use wakes::Wakes;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/backends.md")]
 #[doc = include_str!("../../docs/embedding.md")]
+#[doc = include_str!("../../docs/exchange.md")]
 struct Manual;

@@ -7,3 +7,5 @@ mod inputs;
 mod joins;
 mod limits;
 mod model;
+#[cfg(target_os = "linux")]
+mod terminal;
