@@ -2,9 +2,13 @@
 
 #![cfg(not(loom))]
 
-use std::{sync::Barrier, thread};
+use std::{
+    mem::{self, MaybeUninit},
+    sync::{Barrier, OnceLock},
+    thread,
+};
 
-use spillmap::{BufferContext, Error, SpillStatus};
+use spillmap::{BufferContext, Error, Pool, Region, SpillStatus};
 use spillmap_test_support::{
     Plan, Rig,
     buffer_model::{Step, check},
@@ -70,6 +74,22 @@ fn guards_that_are_held_dropped_and_forgotten_follow_the_model() {
         println!("seed {seed}");
         check(&steps);
     }
+}
+
+#[test]
+fn a_forgotten_guard_leaks_its_page_and_nothing_else_changes() {
+    // Leaked on purpose, inside a block that is kept reachable for leak checkers.
+    static REGION: OnceLock<Region> = OnceLock::new();
+    let region = REGION.get_or_init(|| Region::new(vec![MaybeUninit::uninit(); 1 << 16].leak()));
+    let pool = Pool::builder(1 << 15, 1).build(region).unwrap();
+    let before = pool.used();
+    let buffer = BufferContext::new(&pool, pool.page(PAGE_BYTES).unwrap(), 10, 0, 0).unwrap();
+    mem::forget((buffer.consume(0).unwrap(), buffer.start_spilling().unwrap()));
+    let reader = buffer.consume(1).unwrap();
+    buffer.release();
+    assert_eq!((buffer.references(), &*reader), (3, &[0; 10][..]));
+    drop((buffer, reader));
+    assert!(pool.used() > before + PAGE_BYTES);
 }
 
 /// FLINK-28925.

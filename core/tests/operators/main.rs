@@ -8,3 +8,4 @@ mod models;
 mod sharing;
 mod sorter;
 mod subject;
+mod writes;
