@@ -88,9 +88,14 @@ impl<B: Backing> Carver<B> {
         Self(Arc::new(Mutex::new(Arena::new(backing))))
     }
 
-    /// Refuses any later request that would take the committed total over `bytes`.
+    /// Refuses any later request that would take the committed total over `bytes`, and trims if it
+    /// is over already.
     pub fn set_max_committed_bytes(&self, bytes: usize) {
-        self.arena().max_committed_bytes = bytes;
+        let mut arena = self.arena();
+        arena.max_committed_bytes = bytes;
+        if arena.committed_bytes() > bytes {
+            arena.trim();
+        }
     }
 
     /// The bytes that have memory behind them, in use or free.

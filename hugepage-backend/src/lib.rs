@@ -132,9 +132,6 @@ impl HugePages {
     #[must_use]
     pub fn max_resident_bytes(self, bytes: usize) -> Self {
         self.carver.set_max_committed_bytes(bytes);
-        if self.resident_bytes() > bytes {
-            self.trim();
-        }
         self
     }
 

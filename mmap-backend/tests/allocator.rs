@@ -22,6 +22,14 @@ fn stops_at_its_ceiling() {
 }
 
 #[test]
+fn lowering_the_ceiling_gives_free_pages_back() {
+    let allocator = mapped_file();
+    drop(Block::new(&allocator, 1 << 20, 64, 1).unwrap());
+    assert_eq!(allocator.resident_bytes(), 1 << 20);
+    assert_eq!(allocator.max_resident_bytes(1 << 19).resident_bytes(), 0);
+}
+
+#[test]
 fn the_file_has_no_name() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let allocator = MappedFile::new(folder.path()).unwrap();
