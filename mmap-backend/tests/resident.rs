@@ -7,7 +7,7 @@ use spillmap_mmap::MappedFile;
 use spillmap_test_support::allocator_suite::{churn_like_a_full_pool, resident_bytes};
 
 #[test]
-fn fresh_pages_are_untouched_and_a_churning_pool_stays_near_its_limit() {
+fn fresh_pages_are_not_resident_and_a_churning_pool_stays_near_its_limit() {
     let allocator = MappedFile::new(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let before = resident_bytes();
     allocator.allocate_zeroed(Layout::new::<[u8; 16 << 20]>()).unwrap();

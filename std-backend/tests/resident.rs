@@ -6,7 +6,7 @@ use spillmap_std::Heap;
 use spillmap_test_support::allocator_suite::churn_like_a_full_pool;
 
 #[test]
-fn a_churning_pool_stays_near_its_limit() {
+fn a_churning_pool_keeps_about_its_limit_resident() {
     let churn = churn_like_a_full_pool(&Heap, 32 << 20);
     println!("{churn:?}");
     assert_eq!(churn.refusals, 0);
