@@ -22,8 +22,8 @@ const ROOM_PER_THREAD_BYTES: usize = 2 << 20;
 const INPUT_PER_THREAD_BYTES: u64 = 1 << 20;
 /// What a thread keeps resident outside the pool: the top of its stack, and `malloc`'s arena.
 const THREAD_BYTES: usize = 96 << 10;
-/// The pages of the program and of libc alone come close to the 4 MiB allowed beyond the limit.
-const MAX_MARGIN_BYTES: usize = 768 << 10;
+/// Built without LTO, as a package is, the program and libc pass the 4 MiB allowed beyond the limit.
+const MARGIN_BYTES: usize = 768 << 10;
 
 pub struct Budget<'a> {
     pub options: &'a Options,
@@ -32,7 +32,7 @@ pub struct Budget<'a> {
     /// The size of one read or write: small enough to stay in the cache while it is worked on.
     pub chunk_bytes: usize,
     backend: Backend,
-    margin: Reservation,
+    _margin: Reservation,
 }
 
 impl<'a> Budget<'a> {
@@ -83,14 +83,13 @@ impl<'a> Budget<'a> {
         if options.encrypt {
             spill = spill.key(spillmap_std::random_key().context("cannot get a random key")?);
         }
-        let margin = (limit / 5).min(MAX_MARGIN_BYTES);
-        let backend = Backend::new(kind, limit, limit - margin, &folder)?;
+        let backend = Backend::new(kind, limit, limit - MARGIN_BYTES, &folder)?;
         Ok(Self {
             options,
             spill: spill.build(&backend.pool, store)?,
             max_line: options.max_line_under(limit),
             chunk_bytes: 1 << (limit / 128).clamp(16 << 10, 128 << 10).ilog2(),
-            margin: backend.pool.reserve(margin)?,
+            _margin: backend.pool.reserve(MARGIN_BYTES)?,
             backend,
         })
     }
@@ -105,9 +104,9 @@ impl<'a> Budget<'a> {
 
     /// How many threads to run, if each takes as much as the first, which is all that is in use.
     pub fn threads(&self, input_bytes: Option<u64>) -> usize {
-        let each = self.pool().used() - self.margin.bytes() + THREAD_BYTES + ROOM_PER_THREAD_BYTES;
+        let each = self.pool().used() - MARGIN_BYTES + THREAD_BYTES + ROOM_PER_THREAD_BYTES;
         let worthwhile = input_bytes.map_or(u64::MAX, |bytes| bytes / INPUT_PER_THREAD_BYTES);
-        let usable = self.pool().limit() - self.margin.bytes();
+        let usable = self.pool().limit() - MARGIN_BYTES;
         let affordable = (usable / each).min(self.options.max_threads());
         worthwhile.min(affordable as u64).max(1) as usize
     }
@@ -115,7 +114,7 @@ impl<'a> Budget<'a> {
     /// Charges what `threads` take outside the pool. The first is part of the process itself.
     pub fn charge_threads(&self, threads: usize) -> Result<Reservation> {
         let charge = self.pool().reserve((threads - 1) * THREAD_BYTES)?;
-        (self.backend.cap)(self.pool().limit() - self.margin.bytes() - charge.bytes());
+        (self.backend.cap)(self.pool().limit() - MARGIN_BYTES - charge.bytes());
         Ok(charge)
     }
 
@@ -124,7 +123,7 @@ impl<'a> Budget<'a> {
         Ok(Stats {
             work: outcome.map_err(|failure| self.explain(failure))?,
             pages: self.backend.pages.clone(),
-            peak_bytes: (self.pool().peak() - self.margin.bytes()) as u64,
+            peak_bytes: (self.pool().peak() - MARGIN_BYTES) as u64,
             spilled_bytes: self.spill.bytes_written(),
         })
     }
