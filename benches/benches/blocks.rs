@@ -13,7 +13,7 @@ use spillmap::{
     Compression, EncryptionKey, Pool,
     serializer::{BlockId, Postcard, SerializerManager, Sink, Slice, Source},
 };
-use spillmap_benches::mix;
+use spillmap_benches::{median, mix, quartiles};
 use spillmap_std::Io;
 
 const SECRET: [u8; 32] = [7; 32];
@@ -40,8 +40,8 @@ fn race(name: &str, target: Option<f64>, theirs: &mut dyn FnMut(), ours: &mut dy
         }
     };
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-    let [_, theirs, _] = quartiles(rounds.iter().map(|[theirs, _]| *theirs));
-    let [_, ours, _] = quartiles(rounds.iter().map(|[_, ours]| *ours));
+    let theirs = median(rounds.iter().map(|[theirs, _]| *theirs));
+    let ours = median(rounds.iter().map(|[_, ours]| *ours));
     let [low, ratio, high] = quartiles(rounds.iter().map(|[theirs, ours]| theirs / ours));
     let verdict = target.map_or_else(String::new, |target| {
         format!(" ({} {target})", if ratio >= target { "met" } else { "MISSED" })
@@ -58,12 +58,6 @@ fn micros(pass: &mut dyn FnMut()) -> f64 {
     let start = Instant::now();
     black_box(pass)();
     start.elapsed().as_secs_f64() * 1e6
-}
-
-fn quartiles(figures: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| figures[figures.len() * quarter / 4])
 }
 
 /// Words of 2 to 9 letters, of which a few are common and most are rare.

@@ -12,6 +12,7 @@ use std::{
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use spillmap::{Exchange, ExchangeStrategy, ExchangeWriter};
+use spillmap_benches::quartiles;
 
 const LIMIT_BYTES: usize = 16 << 20;
 const BUFFER_BYTES: usize = 32 << 10;
@@ -114,9 +115,7 @@ fn to_store(strategy: ExchangeStrategy) -> Duration {
 /// Prints our speed as a multiple of the peer's. They run by turns, because the cost of moving a
 /// cache line between two virtual CPUs can change tenfold from one second to the next.
 fn compare(name: &str, ours: impl Fn() -> Duration, peer: impl Fn() -> Duration, rounds: usize) {
-    let mut ratios: Vec<_> = (0..rounds).map(|_| peer().div_duration_f64(ours())).collect();
-    ratios.sort_by(f64::total_cmp);
-    let [low, median, high] = [1, 2, 3].map(|quarter| ratios[rounds * quarter / 4]);
+    let [low, median, high] = quartiles((0..rounds).map(|_| peer().div_duration_f64(ours())));
     println!("{name}: {median:.2} (quartiles {low:.2} and {high:.2})");
 }
 

@@ -15,6 +15,7 @@ use std::{
 
 use rustix::fs::{Advice, fadvise};
 use spillmap::{Aggregator, Spill, SpillStore, StoreError, combine::Count};
+use spillmap_benches::median;
 use spillmap_std::FileStore;
 
 const LIMIT_BYTES: usize = 16 << 20;
@@ -90,10 +91,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         times[0].push(warm);
         times[1].push(cold);
     }
-    let [warm, cold] = times.map(|mut seconds| {
-        seconds.sort_by(f64::total_cmp);
-        seconds[ROUNDS / 2]
-    });
+    let [warm, cold] = times.map(median);
     println!("page cache {warm:.2} s, cold disk {cold:.2} s, {:.1} times as long", cold / warm);
     Ok(())
 }

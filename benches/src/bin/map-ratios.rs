@@ -8,7 +8,10 @@
 use std::{array, env, error::Error, fs, io, time::Instant};
 
 use spillmap::{Allocator, Pool};
-use spillmap_benches::map_race::{Contender, Workload};
+use spillmap_benches::{
+    map_race::{Contender, Workload},
+    median,
+};
 use spillmap_hugepage::HugePages;
 use spillmap_mmap::MappedFile;
 
@@ -138,12 +141,6 @@ fn rounds<const N: usize>(
     };
     let rounds = (ROWS_TO_COUNT / workload.rows()).clamp(MIN_ROUNDS, 100) | 1;
     (0..rounds).map(|_| contenders.map(turn)).collect()
-}
-
-fn median(figures: impl Iterator<Item = f64>) -> f64 {
-    let mut figures: Vec<_> = figures.collect();
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
 }
 
 fn time<T>(keys: usize, pass: impl FnOnce() -> T) -> (T, f64) {
