@@ -37,7 +37,7 @@ fn check(buffer: &[u8], index: u64) {
 
 fn exchange(strategy: ExchangeStrategy) -> (ExchangeWriter, Exchange) {
     let pool = spillmap_std::pool(LIMIT_BYTES).unwrap();
-    let spill = spillmap_std::spill(&pool, std::env::temp_dir()).unwrap();
+    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder()).unwrap();
     let builder = Exchange::builder(&pool, &spill, 1);
     builder.strategy(strategy).buffer_bytes(BUFFER_BYTES).build().unwrap()
 }

@@ -8,7 +8,7 @@
 //! use spillmap::{Aggregator, combine::Count};
 //!
 //! let pool = spillmap_std::pool(1 << 20)?;
-//! let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+//! let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 //!
 //! // These groups need several times the limit.
 //! let mut counts = Aggregator::new(&pool, &spill, Count)?;

@@ -56,7 +56,7 @@ fn a_map_of_over_4_gib_answers_and_drains_into_another() {
         check(&map);
 
         pool.set_limit(map.metrics().used_bytes / 5 * 6);
-        let spill = spillmap_std::spill(pool, std::env::temp_dir()).unwrap();
+        let spill = spillmap_std::spill(pool, spillmap_std::spill_folder()).unwrap();
         let mut drain = Drain::new(map, &spill).unwrap();
         let mut copy = Map::new(pool).unwrap();
         while let Some((key, value)) = drain.next_record().unwrap() {

@@ -5,7 +5,7 @@
 //! use spillmap_mmap::MappedFile;
 //!
 //! // Hand a clone to `spillmap::Pool`, or to any container that takes an allocator.
-//! let allocator = MappedFile::new(std::env::temp_dir())?;
+//! let allocator = MappedFile::new("/var/tmp")?;
 //! assert!(allocator.take_error().is_none());
 //! # Ok::<(), std::io::Error>(())
 //! ```

@@ -21,7 +21,7 @@ const KEYS: u64 = 1 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let pool = spillmap_std::pool(LIMIT_BYTES)?;
-    let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
     let (writer, exchange) = Exchange::builder(&pool, &spill, SUBPARTITIONS)
         .strategy(ExchangeStrategy::Selective)
         .build()?;

@@ -72,7 +72,7 @@ fn stream_id(scan: u64, owner: usize) -> BlockId {
 fn start_task() -> Result<(Pool, SerializerManager<Compact>, Aggregator<CountAndSum>)> {
     let pool = spillmap_std::pool(TASK_LIMIT_BYTES)?;
     let manager = SerializerManager::builder(Compact).block_bytes(16 << 10).build(&pool)?;
-    let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
     let aggregator = Aggregator::new(&pool, &spill, CountAndSum)?;
     Ok((pool, manager, aggregator))
 }

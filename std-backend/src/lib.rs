@@ -2,7 +2,7 @@
 //!
 //! ```
 //! let pool = spillmap_std::pool(16 << 20)?;
-//! let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+//! let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -22,7 +22,10 @@ mod heap;
 mod lock;
 mod stream;
 
-use std::{io, path::Path};
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+};
 
 pub use blocking::{block_on, read};
 pub use file_store::FileStore;
@@ -47,6 +50,13 @@ pub fn pool(limit: usize) -> io::Result<Pool> {
 /// If the system has no random numbers.
 pub fn pool_builder(limit: usize) -> io::Result<PoolBuilder<SleepingLock>> {
     Ok(Pool::builder(limit, getrandom::u64()?).lock(SleepingLock::default()).wait(lock::pause))
+}
+
+/// The default folder for spills: `$TMPDIR`, else `/var/tmp`.
+///
+/// [`env::temp_dir`] falls back to `/tmp`, which is often memory. Spilling there frees none.
+pub fn spill_folder() -> PathBuf {
+    env::var_os("TMPDIR").filter(|folder| !folder.is_empty()).unwrap_or("/var/tmp".into()).into()
 }
 
 /// Spills to a [`FileStore`] in `folder`, with no quota and no codec.

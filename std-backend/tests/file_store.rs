@@ -38,7 +38,7 @@ fn spill_and_count(
 
 #[test]
 fn writes_come_back_and_gaps_and_the_end_read_as_zeros() {
-    let store = FileStore::new(std::env::temp_dir()).unwrap();
+    let store = FileStore::new(spillmap_std::spill_folder()).unwrap();
     store.write_at(5, b"fig").unwrap();
     store.write_at(1, b"a").unwrap();
     assert_eq!(read(&store, 0, 10), b"\0a\0\0\0fig\0\0");
@@ -48,7 +48,7 @@ fn writes_come_back_and_gaps_and_the_end_read_as_zeros() {
 #[test]
 fn a_discard_leaves_its_neighbours_alone() {
     for (offset, len) in [(0, 5000), (100, 9000), (15_000, 5000), (15_000, MIB), (MIB, 1), (7, 0)] {
-        let store = FileStore::new(std::env::temp_dir()).unwrap();
+        let store = FileStore::new(spillmap_std::spill_folder()).unwrap();
         store.write_at(0, &[1; 20_000]).unwrap();
         store.discard(offset as u64, len as u64);
         let bytes = read(&store, 0, 20_000);
@@ -112,7 +112,7 @@ fn disk_space_goes_back_once_it_is_read_and_the_file_closes_with_its_last_handle
 #[test]
 fn a_store_that_is_lent_stays_usable_and_keeps_its_quota() {
     static STORE: LazyLock<FileStore> =
-        LazyLock::new(|| FileStore::new(std::env::temp_dir()).unwrap().quota(64 << 20));
+        LazyLock::new(|| FileStore::new(spillmap_std::spill_folder()).unwrap().quota(64 << 20));
     let lent: &'static dyn SpillStore = &*STORE;
     assert_eq!(SpillStore::layout(&lent), STORE.layout());
     let (_spill, count) = spill_and_count(lent, || assert_ne!(read(&STORE, 0, 64), [0; 64]));
@@ -121,6 +121,6 @@ fn a_store_that_is_lent_stays_usable_and_keeps_its_quota() {
 
 #[test]
 fn a_store_error_gives_its_code_back() {
-    let store = FileStore::new(std::env::temp_dir()).unwrap();
+    let store = FileStore::new(spillmap_std::spill_folder()).unwrap();
     assert_eq!(store.write_at(u64::MAX - 1, b"a").unwrap_err().code(), libc::EINVAL);
 }

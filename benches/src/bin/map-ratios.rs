@@ -97,7 +97,7 @@ fn backends(workload: &Workload) -> io::Result<()> {
     println!("| Backend | Count ns | Hits ns | Misses ns |\n| --- | --- | --- | --- |");
     backend("`Heap`", Ok(spillmap_std::Heap), workload)?;
     backend("`System`", Ok(std::alloc::System), workload)?;
-    backend("`MappedFile`", MappedFile::new(env::temp_dir()), workload)?;
+    backend("`MappedFile`", MappedFile::new(spillmap_std::spill_folder()), workload)?;
     backend("`HugePages::transparent`", HugePages::transparent(), workload)?;
     backend("`HugePages::explicit`", HugePages::explicit(), workload)?;
     println!();

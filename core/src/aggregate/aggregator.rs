@@ -23,7 +23,7 @@ use crate::{
 /// use spillmap::{Aggregator, combine::Count};
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut counts = Aggregator::new(&pool, &spill, Count)?;
 /// counts.push_batch((0..300_000u32).map(|row| ((row % 100_000).to_be_bytes(), b"")))?;
 ///
@@ -140,7 +140,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     /// use spillmap::{Aggregator, Error, combine::Distinct};
     ///
     /// let pool = spillmap_std::pool(4 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
     /// let mut first = Aggregator::new(&pool, &spill, Distinct)?;
     /// let siblings = [first.sibling()?, first];
     ///

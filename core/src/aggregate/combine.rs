@@ -54,7 +54,7 @@ pub const WRONG_LENGTH: u32 = 2;
 /// }
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut means = spillmap::Aggregator::new(&pool, &spill, Mean)?;
 /// means.push(b"fig", &3u32.to_le_bytes())?;
 /// means.push(b"fig", &4u32.to_le_bytes())?;

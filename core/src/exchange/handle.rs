@@ -19,7 +19,7 @@ use crate::{Pool, Spill, error::Result, memory::Shared};
 /// use spillmap::Exchange;
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let (mut writer, exchange) = Exchange::new(&pool, &spill, 2)?;
 ///
 /// let producer = std::thread::spawn(move || {

@@ -30,7 +30,7 @@ const ROWS_PER_LOCK: usize = 4096;
 /// use spillmap::{Join, JoinKind, Row};
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut join = Join::new(&pool, &spill, JoinKind::Outer)?;
 /// join.push_batch([("pear", "green"), ("pear", "ripe"), ("plum", "blue")])?;
 /// let mut probe = join.finish()?;

@@ -19,7 +19,7 @@ use crate::{
 /// use spillmap::{Drain, Map};
 ///
 /// let pool = spillmap_std::pool(4 << 20)?;
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut map = Map::new(&pool)?;
 /// for number in 0..50_000u32 {
 ///     map.append(&number.to_be_bytes(), b"value")?;

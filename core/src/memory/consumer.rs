@@ -39,7 +39,7 @@ use crate::error::Result;
 /// }
 ///
 /// // The aggregator takes its memory from the cache.
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut counts = Aggregator::new(&pool, &spill, Count)?;
 /// for key in 0..20_000u32 {
 ///     counts.push(&key.to_le_bytes(), b"")?;

@@ -89,7 +89,7 @@ impl<D: Serializer> SerializerManager<D> {
     ///
     /// let pool = spillmap_std::pool(1 << 20)?;
     /// let manager = SerializerManager::builder(Compact).build(&pool)?;
-    /// let spill = manager.spill(&pool, FileStore::new(std::env::temp_dir())?)?;
+    /// let spill = manager.spill(&pool, FileStore::new(spillmap_std::spill_folder())?)?;
     /// let drain = Drain::new(Map::new(&pool)?, &spill)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

@@ -19,7 +19,7 @@ use crate::{
 /// use spillmap::Sorter;
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, std::env::temp_dir())?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut sorter = Sorter::new(&pool, &spill)?;
 /// for number in (0..200_000u32).rev() {
 ///     sorter.push(&number.to_be_bytes(), b"value")?;

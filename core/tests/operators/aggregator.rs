@@ -88,7 +88,7 @@ fn a_constant_hasher_gives_the_right_groups_at_every_budget() {
 fn states_keep_growing(keys: u32, piece_bytes: usize, limit: usize) {
     const PIECES: u8 = 10;
     let rig = Rig::new(limit);
-    let spill = spillmap_std::spill(&rig.pool, std::env::temp_dir()).unwrap();
+    let spill = spillmap_std::spill(&rig.pool, spillmap_std::spill_folder()).unwrap();
     let concatenate = merge_with(|state, later| state.extend(later));
     let mut texts = Aggregator::new(&rig.pool, &spill, concatenate).unwrap();
     let piece = |key: u32, round: u8| vec![(key as u8).wrapping_add(round); piece_bytes];
