@@ -73,15 +73,29 @@ impl Desk {
         self.book(|book| book.job.as_mut()?.take()).into_iter().for_each(Waker::wake);
     }
 
-    /// Makes any error but [`Error::WouldBlock`] the answer to every later call.
-    fn latch<R>(&self, result: Result<R>) -> Result<R> {
-        result.inspect_err(|&error| {
-            if error != Error::WouldBlock {
-                self.book(|book| book.failure = book.failure.or(Some(error)));
-                self.has_failed.store(true, Ordering::Relaxed);
-                self.wake_all();
-            }
-        })
+    /// Runs a call that uses the store. Any error but [`Error::WouldBlock`] becomes the answer to
+    /// every later call, and so does a panic, as [`Error::Poisoned`].
+    fn latch<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
+        let mut guard = FailOnDrop { desk: self, error: Some(Error::Poisoned) };
+        let result = call();
+        guard.error = result.as_ref().err().copied().filter(|&error| error != Error::WouldBlock);
+        result
+    }
+}
+
+/// Fails the exchange and wakes its readers, also during an unwind.
+struct FailOnDrop<'a> {
+    desk: &'a Desk,
+    error: Option<Error>,
+}
+
+impl Drop for FailOnDrop<'_> {
+    fn drop(&mut self) {
+        if self.error.is_some() {
+            self.desk.book(|book| book.failure = book.failure.or(self.error));
+            self.desk.has_failed.store(true, Ordering::Relaxed);
+            self.desk.wake_all();
+        }
     }
 }
 
@@ -139,8 +153,7 @@ impl Store {
 
 impl Spillable for Store {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
-        let result = self.shrink(bytes);
-        self.desk.latch(result)
+        self.desk.clone().latch(|| self.shrink(bytes))
     }
 }
 
@@ -284,6 +297,6 @@ impl Hub {
     }
 
     fn with_store<R>(&self, call: impl FnOnce(&mut Store) -> Result<R>) -> Result<R> {
-        self.desk.latch(self.store.call(call))
+        self.desk.latch(|| self.store.call(call))
     }
 }

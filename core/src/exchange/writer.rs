@@ -48,17 +48,32 @@ impl ExchangeWriter {
     /// Any other is a failure of the store, which every later call on the exchange returns too.
     #[inline]
     pub fn write(&mut self, subpartition: usize, bytes: &[u8]) -> Result<()> {
-        self.write_with(subpartition, bytes.len(), |room| room.copy_from_slice(bytes))
+        self.append(subpartition, bytes.len(), |room| room.copy_from_slice(bytes))
     }
 
-    /// Appends `len` bytes that `fill` makes in place. It must set them all: they start as whatever
-    /// this exchange last had there. It is not called if `len` is 0.
+    /// Appends `len` bytes that `fill` makes in place. They start as zeros. It is not called if
+    /// `len` is 0.
     ///
     /// # Errors
     ///
     /// As [`write`](Self::write).
     #[inline]
     pub fn write_with(
+        &mut self,
+        subpartition: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        self.append(subpartition, len, |slot| {
+            // Buffers are reused, so the slot may hold another subpartition's rows.
+            slot.fill(0);
+            fill(slot);
+        })
+    }
+
+    /// Appends `len` bytes, all of which `fill` must set.
+    #[inline]
+    fn append(
         &mut self,
         subpartition: usize,
         len: usize,

@@ -1,6 +1,7 @@
 //! Faults that Flink's hybrid shuffle has had.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Barrier, Mutex},
     thread,
 };
@@ -160,5 +161,44 @@ fn a_spill_that_fails_for_a_rival_latches_and_wakes_the_readers() {
         let error = next(&mut waiting).unwrap_err();
         assert!(matches!(error, Error::StoreFailed { .. }));
         assert_eq!((writer.write(0, b"more"), writer.finish()), (Err(error), Err(error)));
+    }
+}
+
+/// A store that panics in every read, and in every write if its field says so.
+struct Panicking(bool);
+
+impl SpillStore for Panicking {
+    fn read_at(&self, _: u64, _: &mut [u8]) -> Result<(), StoreError> {
+        panic!("in a read")
+    }
+
+    fn write_at(&self, _: u64, _: &[u8]) -> Result<(), StoreError> {
+        if self.0 { panic!("in a write") } else { Ok(()) }
+    }
+}
+
+#[test]
+fn a_store_that_panics_wakes_the_readers_whoever_called_it() {
+    for caller in ["writer", "job", "reclaim", "reader"] {
+        let rig = Rig::new(1 << 20);
+        let spill = Spill::new(&rig.pool, Panicking(caller != "reader")).unwrap();
+        let builder = Exchange::builder(&rig.pool, &spill, 2).buffer_bytes(BUFFER_BYTES);
+        let (mut writer, exchange) = builder.buffers(100).build().unwrap();
+        let (mut parked, wakes) = (exchange.reader(1).unwrap(), Wakes::default());
+        assert!(wakes.poll(|context| parked.poll_next(context)).is_pending());
+
+        let job = exchange.spill_job().filter(|_| caller != "writer");
+        let unwound = catch_unwind(AssertUnwindSafe(|| {
+            write(&mut writer, 0, 0..60);
+            if caller == "job" {
+                block_on(job.unwrap()).unwrap();
+            }
+            rig.pool.reclaim(usize::MAX);
+            next(&mut exchange.reader(0).unwrap()).unwrap();
+        }));
+        assert!(unwound.is_err());
+        assert_eq!(wakes.count(), 1, "{caller}");
+        assert_eq!(next(&mut parked).unwrap_err(), Error::Poisoned);
+        assert_eq!(writer.write(0, b"more"), Err(Error::Poisoned));
     }
 }

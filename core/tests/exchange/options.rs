@@ -128,3 +128,14 @@ fn the_writer_would_block_only_while_guards_pin_every_buffer() {
         assert!((0..).zip(guards).all(|(index, guard)| *guard == content(0, index)));
     }
 }
+
+#[test]
+fn a_slot_starts_as_zeros_in_a_buffer_that_held_other_rows() {
+    let rig = Rig::new(1 << 20);
+    let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Full, 2, 5);
+    (0..20).for_each(|_| writer.write(0, &[0xff; BUFFER_BYTES]).unwrap());
+    writer.write_with(1, 64, |slot| slot[0] = 1).unwrap();
+    writer.finish().unwrap();
+    let buffer = next(&mut exchange.reader(1).unwrap()).unwrap().unwrap();
+    assert_eq!(*buffer, [&[1][..], &[0; 63]].concat());
+}
