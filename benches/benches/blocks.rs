@@ -137,7 +137,7 @@ fn codecs(pool: &Pool) {
         let compression = if lz4 { Compression::Lz4 } else { Compression::None };
         let mut builder = SerializerManager::builder(Postcard).compression(compression);
         if encrypt {
-            builder = builder.key(EncryptionKey::new(SECRET, [0; 16]));
+            builder = builder.key(EncryptionKey::new(SECRET, spillmap_std::entropy));
         }
         let manager = builder.build(pool).unwrap();
         let write = |stream: &mut Vec<u8>| {

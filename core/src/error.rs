@@ -70,6 +70,12 @@ pub enum Error {
         /// The code that the store gave: for files, the operating system's.
         code: i32,
     },
+    /// The source of entropy of an `EncryptionKey` failed, so a block could not be encrypted.
+    #[non_exhaustive]
+    EntropyFailed {
+        /// The code that the source gave.
+        code: i32,
+    },
     /// A block is not what was written, or not where it was written.
     #[non_exhaustive]
     BlockCorrupt {
@@ -137,6 +143,9 @@ impl fmt::Display for Error {
                 write!(f, "the spill store is full at {capacity} bytes")
             }
             Self::StoreFailed { code } => write!(f, "the store failed with error code {code}"),
+            Self::EntropyFailed { code } => {
+                write!(f, "the source of entropy failed with error code {code}")
+            }
             Self::BlockCorrupt { reason } => write!(f, "a block is corrupt: {reason}"),
             Self::UnsupportedVersion { version } => {
                 write!(f, "block format version {version} is not supported")

@@ -19,7 +19,7 @@ use spillmap_test_support::{FailingStore, Plan, Rig};
 fn options(compress: bool, encrypt: bool) -> SpillBuilder {
     let spill =
         Spill::builder().compression(if compress { Compression::Lz4 } else { Compression::None });
-    if encrypt { spill.key(EncryptionKey::new([7; 32], [9; 16])) } else { spill }
+    if encrypt { spill.key(EncryptionKey::new([7; 32], spillmap_std::entropy)) } else { spill }
 }
 
 #[test]
@@ -109,7 +109,8 @@ fn repetitive_lines_spill_less_with_compression_and_no_text_with_a_key() {
 #[test]
 fn no_nonce_repeats_across_threads_handles_and_reused_space() {
     let (rig, store) = (Rig::new(1 << 20), Recorder::default());
-    let builder = SerializerManager::builder(Compact).key(EncryptionKey::new([7; 32], [9; 16]));
+    let builder =
+        SerializerManager::builder(Compact).key(EncryptionKey::new([7; 32], spillmap_std::entropy));
     let manager = builder.build(&rig.pool).unwrap();
     let spill = manager.spill(&rig.pool, store.clone()).unwrap();
     let streams: Vec<Vec<u8>> = std::thread::scope(|scope| {
@@ -150,7 +151,7 @@ fn a_store_that_alters_a_block_is_caught_under_each_codec() {
 
 #[test]
 fn a_key_is_never_printed() {
-    let key = || EncryptionKey::new([171; 32], [0; 16]);
+    let key = || EncryptionKey::new([171; 32], spillmap_std::entropy);
     assert_eq!(format!("{:?}", key()), "EncryptionKey { .. }");
     let builders = format!(
         "{:?} {:?}",

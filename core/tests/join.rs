@@ -103,7 +103,7 @@ fn compressed_and_encrypted_partitions_change_no_answer() {
     for seed in 0..12 {
         let spill = Spill::builder()
             .compression(Compression::Lz4)
-            .key(EncryptionKey::new([7; 32], [9; 16]));
+            .key(EncryptionKey::new([7; 32], spillmap_std::entropy));
         let rig = Rig::with(Pool::builder(128 * KIB, 1), spill, FailingStore::default());
         println!("seed {seed}");
         let ops = random_ops(seed as u64, 4000, KIB);

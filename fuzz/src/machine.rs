@@ -16,7 +16,11 @@ impl Codec {
     }
 
     pub fn key(self) -> Option<EncryptionKey> {
-        (self.0 >= 224).then(|| EncryptionKey::new([1; 32], [2; 16]))
+        let entropy = |bytes: &mut [u8]| {
+            fastrand::fill(bytes);
+            Ok(())
+        };
+        (self.0 >= 224).then(|| EncryptionKey::new([1; 32], entropy))
     }
 
     pub fn spill(self) -> SpillBuilder {

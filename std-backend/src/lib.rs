@@ -8,7 +8,7 @@
 //!
 //! Where one of these functions fails with a [`spillmap::Error`], that is inside the
 //! [`io::Error`], and [`io::Error::downcast`] gives it back. The `encrypt` feature adds
-//! `random_key` and `random_salt`.
+//! `random_key`.
 //!
 //! The package's `examples` folder has whole programs: a two-stage aggregation, a join that shares
 //! its pool with a cache, a store on a block device, and an exchange.
@@ -69,7 +69,7 @@ pub fn spill(pool: &Pool, folder: impl AsRef<Path>) -> io::Result<Spill> {
 }
 
 /// A random key, which lives only in this process. For blocks that another process must read, give
-/// [`EncryptionKey::new`](spillmap::EncryptionKey::new) a shared secret and a [`random_salt`].
+/// [`EncryptionKey::new`](spillmap::EncryptionKey::new) a shared secret and [`entropy`].
 ///
 /// # Errors
 ///
@@ -78,17 +78,14 @@ pub fn spill(pool: &Pool, folder: impl AsRef<Path>) -> io::Result<Spill> {
 pub fn random_key() -> io::Result<spillmap::EncryptionKey> {
     let mut secret = [0; 32];
     getrandom::fill(&mut secret)?;
-    Ok(spillmap::EncryptionKey::new(secret, random_salt()?))
+    Ok(spillmap::EncryptionKey::new(secret, entropy))
 }
 
-/// A fresh salt for [`EncryptionKey::new`](spillmap::EncryptionKey::new).
+/// Fills `bytes` from the system's random generator: the source of entropy for an `EncryptionKey`.
 ///
 /// # Errors
 ///
-/// If the system has no random numbers.
-#[cfg(feature = "encrypt")]
-pub fn random_salt() -> io::Result<[u8; 16]> {
-    let mut salt = [0; 16];
-    getrandom::fill(&mut salt)?;
-    Ok(salt)
+/// The system's error code, or `EIO` if it gives none.
+pub fn entropy(bytes: &mut [u8]) -> Result<(), i32> {
+    getrandom::fill(bytes).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
 }

@@ -12,7 +12,8 @@ use crate::file_store::store_error;
 /// Makes a [`Sink`] of any [`Write`] and a [`Source`] of any [`Read`], and the other way round.
 ///
 /// An [`io::Error`] becomes [`Error::StoreFailed`] with the system's code, or with `EIO` if it has
-/// none. Blocks are large, so there is no need for a buffer.
+/// none. A read's [`ErrorKind::WouldBlock`] and [`Error::WouldBlock`] become each other, so a reader
+/// over a socket that does not block can be called again. Blocks are large, so there is no need for a buffer.
 ///
 /// ```
 /// use std::io::{Read, Write};
@@ -50,6 +51,9 @@ impl<R: Read> Source for Io<R> {
         loop {
             match self.0.read(buffer) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    return Err(Error::WouldBlock);
+                }
                 result => return Ok(result.map_err(store_error)?),
             }
         }
@@ -58,16 +62,21 @@ impl<R: Read> Source for Io<R> {
 
 impl<S: Sink> Write for Io<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+        self.0.write(bytes).map(|()| bytes.len()).map_err(io_error)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush().map_err(io::Error::other)
+        self.0.flush().map_err(io_error)
     }
 }
 
 impl<S: Source> Read for Io<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(io::Error::other)
+        self.0.read(buffer).map_err(io_error)
     }
+}
+
+fn io_error(error: Error) -> io::Error {
+    let kind = if error == Error::WouldBlock { ErrorKind::WouldBlock } else { ErrorKind::Other };
+    io::Error::new(kind, error)
 }

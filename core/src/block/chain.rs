@@ -98,7 +98,7 @@ impl ChainWriter {
             let next = if is_last { 0 } else { self.position };
             let label = Label { serializer: RECORDS, stream, sequence, next, is_last };
             self.sequence += 1;
-            tape.write(position, coder.seal(packed, label))?;
+            tape.write(position, coder.seal(packed, label)?)?;
             payload = rest;
             if payload.is_empty() {
                 return Ok(());

@@ -7,7 +7,7 @@ use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305, aead::inout::InOut
 use super::format::{HEADER_BYTES, NONCE_BYTES, TAG_BYTES};
 use crate::{
     Pool,
-    error::{Result, verify},
+    error::{Error, Result, require, verify},
     memory::{Guarded, PoolLock, Shared, bytes::array_at},
 };
 
@@ -19,19 +19,38 @@ const _: () = assert!(HEADER_BYTES + NONCE_BYTES == 64);
 /// A secret that blocks are encrypted and authenticated with. It is wiped on drop, and never
 /// printed.
 ///
-/// A block's nonce is the salt and a count of the blocks so far. So that no count is used twice, a
-/// key cannot be cloned: clone the [`Spill`](crate::Spill) that holds it. For the same reason only
-/// one side of a `fork` may go on writing. `spillmap_std::random_key` makes one.
+/// Each block's nonce starts with 16 bytes drawn for that block from a source of entropy. So any
+/// number of processes can share a secret, and both sides of a `fork` or a snapshot can go on
+/// writing. `spillmap_std::random_key` makes a key for one process.
+///
+/// ```
+/// let key = spillmap::EncryptionKey::new([9; 32], spillmap_std::entropy);
+/// ```
+///
+/// There is no salt to pass, and so none to repeat:
+///
+/// ```compile_fail,E0308
+/// let key = spillmap::EncryptionKey::new([9; 32], [1; 16]);
+/// ```
 pub struct EncryptionKey {
     aead: XChaCha20Poly1305,
-    salt: [u8; SALT_BYTES],
+    entropy: fn(&mut [u8]) -> Result<(), i32>,
 }
 
 impl EncryptionKey {
-    /// `fresh_salt` must never have been used with `key` before, in any process: take it from a
-    /// source of entropy. It is not secret, and a reader's need not match the writer's.
-    pub fn new(key: [u8; 32], fresh_salt: [u8; 16]) -> Self {
-        Self { aead: XChaCha20Poly1305::new((&key).into()), salt: fresh_salt }
+    /// `entropy` fills a buffer from the system's random generator, as `spillmap_std::entropy`
+    /// does. It is called once for each block, wherever a spill can run. The code of its failure
+    /// reaches the writer in [`Error::EntropyFailed`], and the block is not written.
+    ///
+    /// A builder that is given the key draws twice, and refuses a source that repeats itself.
+    pub fn new(secret: [u8; 32], entropy: fn(&mut [u8]) -> Result<(), i32>) -> Self {
+        Self { aead: XChaCha20Poly1305::new((&secret).into()), entropy }
+    }
+
+    fn draw_salt(&self) -> Result<[u8; SALT_BYTES]> {
+        let mut salt = [0; SALT_BYTES];
+        (self.entropy)(&mut salt).map_err(|code| Error::EntropyFailed { code })?;
+        Ok(salt)
     }
 }
 
@@ -43,7 +62,8 @@ impl fmt::Debug for EncryptionKey {
 
 struct Counted {
     key: EncryptionKey,
-    /// Under a lock, since not every target has 64-bit atomics.
+    /// The blocks sealed so far. It ends each nonce, so that even poor entropy repeats none within
+    /// a process. Under a lock, since not every target has 64-bit atomics.
     blocks: Guarded<u64, PoolLock>,
 }
 
@@ -53,6 +73,8 @@ pub(super) struct Cipher(Shared<Counted>);
 
 impl Cipher {
     pub(super) fn new(pool: &Pool, key: EncryptionKey) -> Result<Self> {
+        let varies = key.draw_salt()? != key.draw_salt()?;
+        require(varies, "entropy", "a source that gives new bytes at each call")?;
         Shared::new(Counted { key, blocks: pool.guard(0) }, pool).map(Self)
     }
 
@@ -65,11 +87,11 @@ impl Cipher {
         plain: Option<&[u8]>,
         body: &mut [u8],
         tag: &mut [u8],
-    ) {
+    ) -> Result<()> {
         let Counted { key, blocks } = &*self.0;
         let count = blocks.with(|blocks| core::mem::replace(blocks, *blocks + 1));
         let nonce = &mut head[HEADER_BYTES..];
-        nonce[..SALT_BYTES].copy_from_slice(&key.salt);
+        nonce[..SALT_BYTES].copy_from_slice(&key.draw_salt()?);
         nonce[SALT_BYTES..].copy_from_slice(&count.to_le_bytes());
         let nonce = array_at::<NONCE_BYTES>(nonce, 0).into();
         let buffers = match plain {
@@ -81,6 +103,7 @@ impl Cipher {
             // Only unequal lengths and 256 GiB or more are refused. Even then, no plain text leaves.
             _ => body.fill(0),
         }
+        Ok(())
     }
 
     /// Checks the tag, and only then decrypts `body`: into `plain`, or else in place.

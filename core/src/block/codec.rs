@@ -76,7 +76,7 @@ impl Codec {
 
     /// Completes a block that has its header. The body is made of `raw`, which has its length, or
     /// else is there already.
-    pub(super) fn seal(&self, block: &mut [u8], raw: Option<&[u8]>) {
+    pub(super) fn seal(&self, block: &mut [u8], raw: Option<&[u8]>) -> Result<()> {
         let (covered, trailer) = block.split_at_mut(block.len() - self.trailer_bytes());
         #[cfg(feature = "encrypt")]
         if let Some(cipher) = &self.cipher {
@@ -87,6 +87,7 @@ impl Codec {
             covered[HEADER_BYTES..].copy_from_slice(raw);
         }
         trailer.copy_from_slice(&xxh3_64(covered).to_le_bytes());
+        Ok(())
     }
 
     /// Checks a block, and only then puts its plain body in `raw`, which has its length, or else

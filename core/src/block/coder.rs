@@ -76,17 +76,20 @@ impl Coder {
     }
 
     /// The second half of writing. Returns the block, padded with zeros.
-    pub(crate) fn seal(&mut self, packed: Packed<'_>, label: Label) -> &[u8] {
+    pub(crate) fn seal(&mut self, packed: Packed<'_>, label: Label) -> Result<&[u8]> {
         let Packed { payload, compressed_len, padded_len } = packed;
         let stored_len = compressed_len.unwrap_or(payload.len());
+        // Compression can leave plain text past the block, where the next read would lend it out.
+        let used_len = self.codec.page_bytes(self.padded_len(payload.len()));
+        let wiped_len = if self.codec.encrypts() { used_len } else { padded_len };
         let (block, padding) =
-            self.block[..padded_len].split_at_mut(stored_len + self.codec.overhead());
+            self.block[..wiped_len].split_at_mut(stored_len + self.codec.overhead());
         let (stored_len, plain_len) = (stored_len as u32, payload.len() as u32);
         let (is_compressed, is_encrypted) = (compressed_len.is_some(), self.codec.encrypts());
         Header { label, is_compressed, is_encrypted, stored_len, plain_len }.write(block);
-        self.codec.seal(block, (!is_compressed).then_some(payload));
+        self.codec.seal(block, (!is_compressed).then_some(payload))?;
         padding.fill(0);
-        &self.block[..padded_len]
+        Ok(&self.block[..padded_len])
     }
 
     /// Where to read a block to.
@@ -116,8 +119,12 @@ impl Coder {
         verify(len <= most, "longer than the block size")?;
         if is_compressed {
             self.codec.open(block, None)?;
-            let body = &block[self.codec.head_bytes()..][..stored_len as usize];
+            let body = &mut block[self.codec.head_bytes()..][..stored_len as usize];
             decompress(body, &mut payload[..len])?;
+            if self.codec.encrypts() {
+                // The body was decrypted in the inbox, which the next read lends out.
+                body.fill(0);
+            }
         } else {
             verify(stored_len == plain_len, "wrong length")?;
             self.codec.open(block, Some(&mut payload[..len]))?;

@@ -179,7 +179,7 @@ impl Queues {
     fn write(&mut self, packed: Packed<'_>, stream: u64, sequence: u64, link: Link) -> Result<()> {
         let label =
             Label { serializer: RECORDS, stream, sequence, next: link.next, is_last: false };
-        self.tape.write(link.position, self.coder.seal(packed, label))
+        self.tape.write(link.position, self.coder.seal(packed, label)?)
     }
 
     /// Checks the fetched block. Returns the length of its payload, and where the next one is.

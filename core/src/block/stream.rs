@@ -19,7 +19,8 @@ pub trait Sink {
     ///
     /// # Errors
     ///
-    /// Any, such as a [`StoreError`](crate::StoreError). It ends the stream.
+    /// Any, such as a [`StoreError`](crate::StoreError). It ends the stream, so a sink that is not
+    /// ready says [`Error::WouldBlock`] from [`reserve`](Self::reserve), never from here.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
 
     /// Makes sure of room for `bytes` more than have been written. A writer asks before it accepts
@@ -37,7 +38,7 @@ pub trait Sink {
     ///
     /// # Errors
     ///
-    /// As [`write`](Self::write).
+    /// As [`write`](Self::write), but after [`Error::WouldBlock`] the writer can flush again.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
@@ -64,7 +65,8 @@ pub trait Source {
     ///
     /// # Errors
     ///
-    /// Any, such as a [`StoreError`](crate::StoreError). It ends the stream.
+    /// After [`Error::WouldBlock`] or the pool's refusal, the reader's next call asks again. Any
+    /// other, such as a [`StoreError`](crate::StoreError), ends the stream.
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize>;
 }
 
@@ -88,6 +90,8 @@ pub(crate) struct Stream {
     coder: Coder,
     /// What the next block must say, but for `is_last`, which is the previous block's.
     label: Label,
+    /// How much of the next block is in the coder's inbox, so that a read can be resumed.
+    received: usize,
 }
 
 impl Stream {
@@ -101,6 +105,7 @@ impl Stream {
         let empty = || Self {
             coder: Coder::empty(codec, block_bytes, 1),
             label: Label { serializer, stream, sequence: 0, next: 0, is_last: false },
+            received: 0,
         };
         Boxed::new(pool, empty, |this| this.coder.allocate(pool))
     }
@@ -120,7 +125,7 @@ impl Stream {
         while let Some(piece) = pieces.next() {
             self.label.is_last = ends && pieces.len() == 0;
             let packed = self.coder.pack(piece);
-            let block = self.coder.seal(packed, self.label);
+            let block = self.coder.seal(packed, self.label)?;
             self.label.sequence += 1;
             self.label.next = link_to(block);
             sink.write(block)?;
@@ -134,13 +139,13 @@ impl Stream {
     }
 
     /// Reads the next block's payload to the start of `payload`, and returns its length. The stream
-    /// must not have ended.
+    /// must not have ended. After an error of the source, the next call goes on where this stopped.
     pub(crate) fn read(&mut self, source: &mut dyn Source, payload: &mut [u8]) -> Result<usize> {
-        read_exactly(source, &mut self.coder.inbox()[..HEADER_BYTES])?;
+        self.receive(source, HEADER_BYTES)?;
         let block_len = self.coder.claimed_len()?;
-        let block = &mut self.coder.inbox()[..block_len];
-        read_exactly(source, &mut block[HEADER_BYTES..])?;
-        let link = link_to(block);
+        self.receive(source, block_len)?;
+        self.received = 0;
+        let link = link_to(&self.coder.inbox()[..block_len]);
 
         let (label, len) = self.coder.open(payload)?;
         verify(label.stream == self.label.stream, "wrong stream")?;
@@ -153,18 +158,19 @@ impl Stream {
         self.label = Label { sequence: label.sequence + 1, next: link, ..label };
         Ok(len)
     }
+
+    /// Reads until the inbox has the first `len` bytes of the block.
+    fn receive(&mut self, source: &mut dyn Source, len: usize) -> Result<()> {
+        while self.received < len {
+            let read = source.read(&mut self.coder.inbox()[self.received..len])?;
+            verify((1..=len - self.received).contains(&read), "truncated")?;
+            self.received += read;
+        }
+        Ok(())
+    }
 }
 
 /// The end of a block's checksum or tag.
 fn link_to(block: &[u8]) -> u64 {
     u64::from_le_bytes(array_at(block, block.len() - size_of::<u64>()))
-}
-
-fn read_exactly(source: &mut dyn Source, mut buffer: &mut [u8]) -> Result<()> {
-    while !buffer.is_empty() {
-        let len = source.read(buffer)?;
-        verify((1..=buffer.len()).contains(&len), "truncated")?;
-        buffer = &mut buffer[len..];
-    }
-    Ok(())
 }

@@ -9,7 +9,7 @@ use crate::{KeyHasher, Map, MapBuilder, Pool, error::Result};
 type Record<'a> = (&'a [u8], &'a [u8]);
 
 fn contents(id: BlockId) -> Contents {
-    Contents { id, serializer: SerializerId::COMPACT, tag: Record::tag() }
+    Contents { id, serializer: SerializerId::COMPACT, tag: Record::tag(), older_tag: None }
 }
 
 impl<D> SerializerManager<D> {
@@ -62,7 +62,7 @@ impl<D> SerializerManager<D> {
     /// # Errors
     ///
     /// As [`Reader::next_value`](super::Reader::next_value), [`MapBuilder::build`] and
-    /// [`Map::append`].
+    /// [`Map::append`]. The part that was read is then gone, so `source` should be one that blocks.
     pub fn read_map<H: KeyHasher>(
         &self,
         builder: MapBuilder<'_, H>,

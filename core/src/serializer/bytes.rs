@@ -9,7 +9,7 @@ use super::{
 use crate::{Pool, error::Result};
 
 fn contents(id: BlockId) -> Contents {
-    Contents { id, serializer: SerializerId::COMPACT, tag: u8::tag() }
+    Contents { id, serializer: SerializerId::COMPACT, tag: u8::tag(), older_tag: None }
 }
 
 impl<D> SerializerManager<D> {

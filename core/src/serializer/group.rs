@@ -19,6 +19,8 @@ pub(super) struct Contents {
     pub(super) id: BlockId,
     pub(super) serializer: SerializerId,
     pub(super) tag: TypeTag,
+    /// The tag that older writers gave the same type, which a reader accepts too.
+    pub(super) older_tag: Option<TypeTag>,
 }
 
 /// What writing and reading have in common.
@@ -58,8 +60,13 @@ impl Groups {
         Ok(())
     }
 
-    fn latch<T>(&mut self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|&error| self.failure = Err(error))
+    /// Makes an error the answer to every later call, unless it invites the caller to try again.
+    fn latch(&mut self, result: Result<()>) -> Result<()> {
+        self.failure = match result {
+            Err(error) if error == Error::WouldBlock || error.is_out_of_room() => Ok(()),
+            result => result,
+        };
+        result
     }
 }
 
@@ -164,7 +171,7 @@ impl<S: Sink> GroupWriter<S> {
         page[20..24].copy_from_slice(&(contents.id.kind as u32).to_le_bytes());
         // This stands if the sink panics.
         (*failure, self.limit) = (Err(Error::Poisoned), 0);
-        *failure = stream.write(&mut self.sink, &page[..self.filled], ends);
+        *failure = stream.write(&mut self.sink, &page[..self.filled], ends).map_err(final_error);
         (self.count, self.filled) = (0, HEADER_BYTES);
         *failure
     }
@@ -172,12 +179,16 @@ impl<S: Sink> GroupWriter<S> {
     pub(super) fn flush(&mut self) -> Result<()> {
         self.start_group(0)?;
         let flushed = self.sink.flush();
-        self.groups.latch(flushed).inspect_err(|_| self.limit = 0)
+        let flushed = self.groups.latch(flushed);
+        if self.groups.failure.is_err() {
+            self.limit = 0;
+        }
+        flushed
     }
 
     pub(super) fn finish(mut self) -> Result<S> {
         self.write_group(true)?;
-        self.sink.flush()?;
+        self.sink.flush().map_err(final_error)?;
         Ok(self.sink)
     }
 }
@@ -277,8 +288,8 @@ impl<S: Source> GroupReader<S> {
             self.groups.grow(if self.received == 0 { 0 } else { most.min(self.end) })?;
             // This stands if the source panics.
             self.groups.failure = Err(Error::Poisoned);
-            self.groups.failure = self.read_block();
-            self.groups.failure?;
+            let read = self.read_block();
+            self.groups.latch(read)?;
         }
         Ok(true)
     }
@@ -288,7 +299,8 @@ impl<S: Source> GroupReader<S> {
         self.received += stream.read(&mut self.source, &mut page[self.received..])?;
         verify(self.received >= HEADER_BYTES, "a group has no header")?;
         verify(u32::from_le_bytes(array_at(page, 20)) == contents.id.kind as u32, "wrong stream")?;
-        if u64::from_le_bytes(array_at(page, 0)) != contents.tag.0 {
+        let tag = TypeTag(u64::from_le_bytes(array_at(page, 0)));
+        if tag != contents.tag && Some(tag) != contents.older_tag {
             return Err(Error::WrongType);
         }
         let count = u64::from_le_bytes(array_at(page, 8));
@@ -301,6 +313,12 @@ impl<S: Source> GroupReader<S> {
         }
         Ok(())
     }
+}
+
+/// The error of a sink's call that cannot be repeated, and so must not ask for that.
+fn final_error(error: Error) -> Error {
+    let expected = "ready for the bytes that it has reserved";
+    if error == Error::WouldBlock { Error::BadOption { option: "sink", expected } } else { error }
 }
 
 const MALFORMED: Error = Error::BlockCorrupt { reason: "a value is malformed" };

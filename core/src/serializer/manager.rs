@@ -230,7 +230,9 @@ impl<D: Serializer> SerializerManager<D> {
     fn pick<T: Value>(&self, id: BlockId, tag: TypeTag) -> Result<(Contents, Option<D>)> {
         let is_honest = !tag.is_compact() || T::IS_COMPACT && tag == T::tag();
         require(is_honest, "tag", "a named tag, or that of the compact type itself")?;
-        let contents = Contents { id, serializer: self.serializer_for(id.kind, tag), tag };
+        let older_tag = (tag == T::tag()).then(T::older_tag);
+        let serializer = self.serializer_for(id.kind, tag);
+        let contents = Contents { id, serializer, tag, older_tag };
         Ok((contents, (!id.kind.picks_compact(tag)).then(|| self.default.clone())))
     }
 }

@@ -34,6 +34,8 @@ mod bytes;
 mod compact;
 mod group;
 mod manager;
+#[cfg(feature = "serde")]
+mod nesting;
 mod policy;
 #[cfg(feature = "serde")]
 mod postcard;
@@ -43,7 +45,7 @@ mod value;
 mod varint;
 
 #[cfg(feature = "serde")]
-pub use self::postcard::{Postcard, Serde};
+pub use self::postcard::{Postcard, Serde, SerdeRef};
 pub use crate::block::{Sink, Source};
 pub use buffer::ChunkedBuffer;
 pub use bytes::{ByteReader, ByteWriter};

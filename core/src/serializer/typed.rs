@@ -109,7 +109,8 @@ impl<T: Value, D: Decode<T>, S: Source> Reader<T, D, S> {
     /// [`UnsupportedVersion`](crate::Error::UnsupportedVersion),
     /// [`WrongSerializer`](crate::Error::WrongSerializer), [`WrongType`](crate::Error::WrongType),
     /// [`RecordTooLarge`](crate::Error::RecordTooLarge) or the source's, which every later call
-    /// returns too. After the pool has refused room for a long value, the call can be tried again.
+    /// returns too. The exceptions are [`WouldBlock`](crate::Error::WouldBlock) from the source and
+    /// the pool's refusal of room for a long value: the next call goes on where this one stopped.
     #[inline(always)]
     pub fn next_value(&mut self) -> Result<Option<T::Borrowed<'_>>> {
         let default = &self.default;

@@ -13,8 +13,8 @@ pub struct TypeTag(pub(super) u64);
 const NAMED: u64 = 1 << 63;
 
 impl TypeTag {
-    /// The tag of a type that is not compact. Change the name when the type's layout changes, and
-    /// old streams are refused.
+    /// The tag of a type that is not compact. Put a version in the name, as in `"Row v2"`, and
+    /// raise it when the type's layout changes, so that old streams are refused.
     pub fn named(name: &str) -> Self {
         Self::named_by(name.bytes())
     }
@@ -48,6 +48,12 @@ pub trait Value {
     /// The type's tag, from [`TypeTag::named`].
     fn tag() -> TypeTag;
 
+    /// The tag in streams from before `Serde`'s tag covered the shape of its type.
+    #[doc(hidden)]
+    fn older_tag() -> TypeTag {
+        Self::tag()
+    }
+
     // Without specialization, this is how generic code reaches the compact serializer.
 
     #[doc(hidden)]
@@ -68,6 +74,10 @@ impl<K: Value, V: Value> Value for (K, V) {
 
     fn tag() -> TypeTag {
         TypeTag::pair(K::tag(), V::tag())
+    }
+
+    fn older_tag() -> TypeTag {
+        TypeTag::pair(K::older_tag(), V::older_tag())
     }
 
     #[inline(always)]

@@ -33,6 +33,8 @@ fn each_reader_gets_every_byte_once_and_in_order_or_an_error() {
 fn so_it_does_when_blocks_are_compressed_and_encrypted() {
     use spillmap::{Compression, EncryptionKey};
     check_seeds(150, || {
-        Spill::builder().compression(Compression::Lz4).key(EncryptionKey::new([1; 32], [2; 16]))
+        Spill::builder()
+            .compression(Compression::Lz4)
+            .key(EncryptionKey::new([1; 32], spillmap_std::entropy))
     });
 }

@@ -53,7 +53,7 @@ pub fn codec(bits: u8) -> SpillBuilder {
     let spill = if bits & 1 == 1 { spill.compression(spillmap::Compression::Lz4) } else { spill };
     #[cfg(feature = "encrypt")]
     let spill = if bits & 2 == 2 {
-        spill.key(spillmap::EncryptionKey::new([7; 32], [9; 16]))
+        spill.key(spillmap::EncryptionKey::new([7; 32], spillmap_std::entropy))
     } else {
         spill
     };

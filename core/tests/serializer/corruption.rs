@@ -96,8 +96,11 @@ fn a_stream_opens_only_under_its_own_key() {
     let (keyless, keyed) = (PLAIN.manager(pool), ENCRYPTED.manager(pool));
     let mut other_secret = SECRET;
     other_secret[31] ^= 1;
-    let stranger =
-        PLAIN.builder().key(EncryptionKey::new(other_secret, [0; 16])).build(pool).unwrap();
+    let stranger = PLAIN
+        .builder()
+        .key(EncryptionKey::new(other_secret, spillmap_std::entropy))
+        .build(pool)
+        .unwrap();
     let (plain, encrypted) = (sample(&keyless, pool, "apple"), sample(&keyed, pool, "apple"));
 
     let refusal = |manager, bytes| corruption(read_all::<&str>(manager, pool, ID, bytes));

@@ -4,10 +4,11 @@
 
 use std::{fs, path::PathBuf};
 
+use postcard_schema::Schema;
 use serde::{Deserialize, Serialize};
 use spillmap::{
     Error, Map, Pool,
-    serializer::{BlockId, Serde, Slice},
+    serializer::{BlockId, Serde, Slice, TypeTag},
 };
 use spillmap_std::Io;
 use spillmap_test_support::Rig;
@@ -37,7 +38,7 @@ fn compact() -> Vec<Everything<'static>> {
     (0..10).map(value).collect()
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, Schema)]
 struct Reading {
     place: String,
     degrees: Option<i32>,
@@ -84,9 +85,11 @@ fn every_fixture_opens_whole() {
 
 fn written(pool: &Pool, codec: Codec) -> [(PathBuf, Vec<u8>); 3] {
     let manager = codec.manager(pool);
+    // The fixtures' tag is from before tags covered shapes.
+    let readings = manager.serialize_to_buffer_as(pool, ID, TypeTag::named("Reading"), postcard());
     [
         (path("compact", codec), round_trip(&manager, pool, ID, &compact())),
-        (path("postcard", codec), round_trip(&manager, pool, ID, &postcard())),
+        (path("postcard", codec), readings.unwrap().chunks().flatten().copied().collect()),
         (
             path("map", codec),
             manager.write_map(pool, MAP_ID, &map(pool), Io(Vec::new())).unwrap().0,

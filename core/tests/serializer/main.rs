@@ -7,6 +7,9 @@ mod corruption;
 mod fixtures;
 mod policy;
 mod refusals;
+mod retries;
+mod secrecy;
+mod serde_types;
 mod values;
 
 use std::fmt::Debug;
@@ -41,8 +44,11 @@ impl Codec {
     fn builder(self) -> SerializerManagerBuilder<Postcard> {
         let compression = if self.lz4 { Compression::Lz4 } else { Compression::None };
         let builder = SerializerManager::builder(Postcard).compression(compression);
-        let salt = fastrand::u128(..).to_le_bytes();
-        if self.encrypt { builder.key(EncryptionKey::new(SECRET, salt)) } else { builder }
+        if self.encrypt {
+            builder.key(EncryptionKey::new(SECRET, spillmap_std::entropy))
+        } else {
+            builder
+        }
     }
 
     /// A manager whose blocks are so short that a few values make several.

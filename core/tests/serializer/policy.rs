@@ -74,7 +74,7 @@ fn each_type_has_its_own_tag() {
     let tags = [compact_tags(), other_tags()].concat();
     assert_eq!(tags.iter().collect::<std::collections::HashSet<_>>().len(), tags.len());
     assert_eq!(<&[u8]>::tag(), Slice::<u8>::tag());
-    assert_eq!(Serde::<&Vec<(String, u8)>>::tag(), TypeTag::named("Vec<(String,u8)>"));
+    assert_eq!(Serde::<&Vec<(String, u8)>>::tag(), Serde::<Vec<(String, u8)>>::tag());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod calls;
 mod ram_disk;
 mod rival;
 
+use core::sync::atomic::{AtomicU8, Ordering};
 use heapless::LinearMap;
 use spillmap::serializer::Postcard;
 use spillmap::{Compression, EncryptionKey, Error, Pool, Region, SerializerManager, Spill};
@@ -24,11 +25,17 @@ const LIMIT: usize = 256 << 10;
 /// Painting is slow, so this many steps of a loop are measured together.
 const STEPS: usize = 64;
 
+fn count_calls(bytes: &mut [u8]) -> Result<(), i32> {
+    static CALLS: AtomicU8 = AtomicU8::new(0);
+    bytes.fill(CALLS.fetch_add(1, Ordering::Relaxed));
+    Ok(())
+}
+
 /// Prints the depth of each call. Returns the greatest without encryption.
 pub fn run(region: &'static Region<MaskInterrupts>) -> Result<usize, Error> {
     let plain = Depths::of_all_calls(region, None)?;
-    // Nothing secret is written, so a fixed key and salt will do.
-    let encrypted = Depths::of_all_calls(region, Some(EncryptionKey::new([1; 32], [2; 16])))?;
+    // Nothing secret is written, so a fixed key will do, and a count in place of entropy.
+    let encrypted = Depths::of_all_calls(region, Some(EncryptionKey::new([1; 32], count_calls)))?;
 
     print_line(format_args!("{:32} alone  evicting  encrypted", "stack bytes"));
     for (name, call) in &plain.calls {
