@@ -81,6 +81,14 @@ impl<B: Backing> Arena<B> {
         self.committed_bytes
     }
 
+    pub(crate) fn is_lost(&self) -> bool {
+        self.extents.values().next().is_some_and(|extent| extent.mapping.is_lost())
+    }
+
+    pub(crate) fn owns(&self, address: usize) -> bool {
+        (self.extents.range(..=address).next_back()).is_some_and(|(_, e)| address < e.span.end)
+    }
+
     /// Returns a block of non-zero size, and the offsets outside which it is zero.
     pub(crate) fn allocate(&mut self, layout: Layout) -> io::Result<(NonNull<u8>, Range<usize>)> {
         let bytes = layout.size().next_multiple_of(QUANTUM_BYTES);

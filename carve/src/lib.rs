@@ -7,13 +7,16 @@
 //! Free space is tracked on the global heap, at about 200 bytes for each gap between live blocks,
 //! so that a free page is never touched. A carver cannot be the global allocator.
 
-#![cfg(target_os = "linux")]
+#![cfg(unix)]
+#![doc(hidden)]
 #![allow(unsafe_code)]
 #![warn(missing_debug_implementations, unreachable_pub)]
 
 mod arena;
+mod file;
 mod mapping;
 mod ranges;
+mod registry;
 
 use std::alloc::Layout;
 use std::ops::Range;
@@ -21,10 +24,12 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
-use spillmap::{AllocError, Allocator};
+use spillmap::{AllocError, Allocator, Backend};
 
 use arena::Arena;
+pub use file::unnamed_file;
 pub use mapping::{Mapping, system_page_bytes};
+use registry::Registered;
 
 /// Where a [`Carver`] gets its memory. Ranges are offsets into a mapping, at addresses that are
 /// multiples of [`page_bytes`](Self::page_bytes).
@@ -35,7 +40,10 @@ pub use mapping::{Mapping, system_page_bytes};
 /// it is released. It starts as zeroes. Both sizes are constant powers of two, no less than the
 /// system's page, and the stride is no less than the page. A mapping is as long as was asked,
 /// starts on a page, and shares no memory with another.
-pub unsafe trait Backing: Send {
+pub unsafe trait Backing: Send + 'static {
+    /// Whether the memory is a mapped file.
+    const IS_FILE: bool = false;
+
     /// The least that can be committed or released.
     fn page_bytes(&self) -> usize;
 
@@ -80,18 +88,46 @@ pub unsafe trait Backing: Send {
 /// Blocks are rounded up to 64 bytes. Freed memory is reused first. Before more is committed, free
 /// pages go back until the total is within one stride and 512 KiB of the most that was ever in use
 /// at once. Only a page that holds a live byte cannot go back.
-pub struct Carver<B: Backing>(Arc<Mutex<Arena<B>>>);
+pub struct Carver<B: Backing>(Arc<Locked<B>>);
+
+struct Locked<B>(Mutex<Arena<B>>);
+
+impl<B: Backing> Locked<B> {
+    fn arena(&self) -> MutexGuard<'_, Arena<B>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The arena, unless a panic left it half changed or a fork left its mappings behind. It could
+    /// then hand out or release a live block, so it allocates and frees nothing more.
+    fn intact_arena(&self) -> Option<MutexGuard<'_, Arena<B>>> {
+        self.0.lock().ok().filter(|arena| !arena.is_lost())
+    }
+}
+
+impl<B: Backing> Backend for Locked<B> {
+    fn is_file(&self) -> bool {
+        B::IS_FILE
+    }
+}
+
+impl<B: Backing> Registered for Locked<B> {
+    fn owns(&self, address: usize) -> bool {
+        self.arena().owns(address)
+    }
+}
 
 impl<B: Backing> Carver<B> {
     /// Makes an allocator that holds nothing yet.
     pub fn new(backing: B) -> Self {
-        Self(Arc::new(Mutex::new(Arena::new(backing))))
+        let locked = Arc::new(Locked(Mutex::new(Arena::new(backing))));
+        registry::register(Arc::<Locked<B>>::downgrade(&locked));
+        Self(locked)
     }
 
     /// Refuses any later request that would take the committed total over `bytes`, and trims if it
     /// is over already.
     pub fn set_max_committed_bytes(&self, bytes: usize) {
-        let mut arena = self.arena();
+        let Some(mut arena) = self.0.intact_arena() else { return };
         arena.max_committed_bytes = bytes;
         if arena.committed_bytes() > bytes {
             arena.trim();
@@ -100,22 +136,19 @@ impl<B: Backing> Carver<B> {
 
     /// The bytes that have memory behind them, in use or free.
     pub fn committed_bytes(&self) -> usize {
-        self.arena().committed_bytes()
+        self.0.arena().committed_bytes()
     }
 
     /// Gives back every free page, and forgets the peak.
     pub fn trim(&self) {
-        self.arena().trim();
+        if let Some(mut arena) = self.0.intact_arena() {
+            arena.trim();
+        }
     }
 
     /// Takes the reason for the latest refusal, which [`AllocError`] cannot carry.
     pub fn take_error(&self) -> Option<io::Error> {
-        self.arena().last_error.take()
-    }
-
-    fn arena(&self) -> MutexGuard<'_, Arena<B>> {
-        // No caller's code runs under this lock.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.arena().last_error.take()
     }
 
     /// Returns a block, and the offsets outside which it is known to be zero.
@@ -123,7 +156,7 @@ impl<B: Backing> Carver<B> {
         let (start, dirty) = if layout.size() == 0 {
             (layout.dangling_ptr(), 0..0)
         } else {
-            let mut arena = self.arena();
+            let mut arena = self.0.intact_arena().ok_or(AllocError)?;
             arena.allocate(layout).map_err(|error| {
                 arena.last_error = Some(error);
                 AllocError
@@ -161,9 +194,11 @@ unsafe impl<B: Backing> Allocator for Carver<B> {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        if layout.size() != 0 {
+        if layout.size() != 0
+            && let Some(mut arena) = self.0.intact_arena()
+        {
             // SAFETY: the caller is done with a block of ours, which was exactly this long.
-            unsafe { self.arena().deallocate(start, layout.size()) };
+            unsafe { arena.deallocate(start, layout.size()) };
         }
     }
 }

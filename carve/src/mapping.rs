@@ -5,7 +5,13 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::process;
 use std::ptr::{self, NonNull};
+
+#[cfg(not(target_os = "linux"))]
+use libc::mmap;
+#[cfg(target_os = "linux")]
+use libc::mmap64 as mmap;
 
 /// The size of the system's ordinary page.
 pub fn system_page_bytes() -> usize {
@@ -23,6 +29,8 @@ pub struct Mapping {
     start: NonNull<u8>,
     bytes: usize,
     file_offset: usize,
+    /// The only process that has the mapping, if a fork does not inherit it.
+    only_process: Option<u32>,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
@@ -60,10 +68,10 @@ impl Mapping {
         let offset = file_offset.try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        let start = unsafe { libc::mmap64(ptr::null_mut(), bytes, access, flags, fd, offset) };
+        let start = unsafe { mmap(ptr::null_mut(), bytes, access, flags, fd, offset) };
         match NonNull::new(start.cast()) {
             Some(first) if start != libc::MAP_FAILED => {
-                Ok(Self { start: first, bytes, file_offset })
+                Ok(Self { start: first, bytes, file_offset, only_process: None })
             }
             _ => Err(io::Error::last_os_error()),
         }
@@ -82,6 +90,25 @@ impl Mapping {
     /// Where the first byte lies in its file; 0 without one.
     pub fn file_offset(&self) -> usize {
         self.file_offset
+    }
+
+    /// Leaves the mapping out of a forked child.
+    ///
+    /// # Errors
+    ///
+    /// That of `madvise`.
+    #[cfg(target_os = "linux")]
+    pub fn keep_from_children(&mut self) -> io::Result<()> {
+        // SAFETY: this is the whole mapping, and the advice discards nothing.
+        unsafe { self.advise(0..self.bytes, libc::MADV_DONTFORK)? };
+        self.only_process = Some(process::id());
+        Ok(())
+    }
+
+    /// Whether this is a forked child's record of a mapping that it does not have. The addresses
+    /// may since have been given to something else.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.only_process.is_some_and(|id| id != process::id())
     }
 
     /// Calls `madvise` on a range of offsets.
@@ -105,6 +132,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        if self.is_lost() {
+            return;
+        }
         // SAFETY: by the invariant, the range is ours and still mapped.
         let status = unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes) };
         debug_assert_eq!(status, 0, "munmap: {}", io::Error::last_os_error());

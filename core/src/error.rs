@@ -76,6 +76,10 @@ pub enum Error {
         /// The code that the source gave.
         code: i32,
     },
+    /// Another [`Spill`](crate::Spill) has the store. Clone that one, or drop it first.
+    StoreInUse,
+    /// The [`Spill`](crate::Spill) was made before a `fork`, and serves only the parent.
+    WrongProcess,
     /// A block is not what was written, or not where it was written.
     #[non_exhaustive]
     BlockCorrupt {
@@ -146,6 +150,8 @@ impl fmt::Display for Error {
             Self::EntropyFailed { code } => {
                 write!(f, "the source of entropy failed with error code {code}")
             }
+            Self::StoreInUse => f.write_str("another Spill has the store: clone that one"),
+            Self::WrongProcess => f.write_str("the Spill serves only the process that made it"),
             Self::BlockCorrupt { reason } => write!(f, "a block is corrupt: {reason}"),
             Self::UnsupportedVersion { version } => {
                 write!(f, "block format version {version} is not supported")

@@ -97,7 +97,7 @@ pub use allocator_api2::alloc::{AllocError, Allocator};
 #[cfg(feature = "encrypt")]
 pub use block::EncryptionKey;
 pub use block::{
-    Compression, Exclusive, ExclusiveStore, Spill, SpillBuilder, SpillStore, StoreError,
+    Compression, Exclusive, ExclusiveStore, Spill, SpillBuilder, SpillStore, StoreError, StoreId,
     StoreLayout,
 };
 pub use buffer::{BufferContext, BufferGuard, SpillEnd, SpillGuard, SpillStatus};
@@ -107,6 +107,8 @@ pub use exchange::{
 };
 pub use join::{Join, JoinBuilder, JoinHasher, JoinKind, Matches, Probe, Remaining, Row};
 pub use map::{DefaultHasher, Drain, Entry, KeyHasher, Map, MapBuilder, Metrics, Values};
+#[doc(hidden)]
+pub use memory::{Backend, set_backend_finder};
 pub use memory::{
     Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Region,
     Reservation, SpinLock, Trigger, Usage,

@@ -38,13 +38,13 @@ unsafe impl Backing for PageBacking {
         const EXPLICIT: i32 = libc::MAP_HUGETLB | libc::MAP_HUGE_2MB | libc::MAP_NORESERVE;
         let is_explicit = self.0 == PageKind::Explicit;
         // SAFETY: no flag fixes the address, and the carver asks for whole strides.
-        let mapping = unsafe { Mapping::anonymous(bytes, if is_explicit { EXPLICIT } else { 0 })? };
+        let mut mapping =
+            unsafe { Mapping::anonymous(bytes, if is_explicit { EXPLICIT } else { 0 })? };
         if is_explicit {
-            // SAFETY: this is the whole mapping, and the advice discards nothing.
-            unsafe { mapping.advise(0..bytes, libc::MADV_DONTFORK)? };
+            mapping.keep_from_children()?;
         } else {
             // Only what is committed whole may be huge. A kernel with no huge pages rejects this.
-            // SAFETY: as above.
+            // SAFETY: this is the whole mapping, and the advice discards nothing.
             let _ = unsafe { mapping.advise(0..bytes, libc::MADV_NOHUGEPAGE) };
         }
         Ok(mapping)

@@ -7,8 +7,9 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::process;
 
-use spillmap_carve::{Backing, Mapping, system_page_bytes};
+use spillmap_carve::{Backing, Mapping, system_page_bytes, unnamed_file};
 
 const RESERVE: c_int = 0;
 const PUNCH: c_int = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
@@ -20,11 +21,13 @@ pub(crate) struct FileBacking {
     file: File,
     /// The length of each range of the file that is given to a mapping, by its offset.
     taken: BTreeMap<usize, usize>,
+    process_id: u32,
 }
 
 impl FileBacking {
     pub(crate) fn new(folder: &Path) -> io::Result<Self> {
-        let backing = Self { file: tempfile::tempfile_in(folder)?, taken: BTreeMap::new() };
+        let file = unnamed_file(folder)?;
+        let backing = Self { file, taken: BTreeMap::new(), process_id: process::id() };
         // A filesystem that lacks either call is better refused now than at some later request.
         backing.fallocate(RESERVE, 0, system_page_bytes())?;
         backing.fallocate(PUNCH, 0, system_page_bytes())?;
@@ -32,6 +35,9 @@ impl FileBacking {
     }
 
     fn fallocate(&self, mode: c_int, offset: usize, bytes: usize) -> io::Result<()> {
+        if process::id() != self.process_id {
+            return Err(io::Error::other("a mapped file serves only the process that made it"));
+        }
         let signed = |n: usize| i64::try_from(n).map_err(|_| io::ErrorKind::FileTooLarge);
         let (offset, bytes) = (signed(offset)?, signed(bytes)?);
         // SAFETY: the call takes no pointer, and callers punch only what is not in use.
@@ -60,18 +66,20 @@ impl FileBacking {
 // SAFETY: by the invariant, each mapping has its own zeroed range of a file that nobody else can
 // name. Committed pages lie inside the file and have disk space, so touching them cannot fault.
 unsafe impl Backing for FileBacking {
+    const IS_FILE: bool = true;
+
     fn page_bytes(&self) -> usize {
         system_page_bytes()
     }
 
     fn map(&mut self, bytes: usize) -> io::Result<Mapping> {
         let offset = self.first_gap(bytes).ok_or(io::ErrorKind::FileTooLarge)?;
-        let mapping = Mapping::shared(&self.file, offset, bytes)?;
-        // A child would share our blocks, and read-ahead would bring in pages with no reservation.
-        for advice in [libc::MADV_DONTFORK, libc::MADV_RANDOM] {
-            // SAFETY: this is the whole mapping, and neither advice discards anything.
-            unsafe { mapping.advise(0..bytes, advice)? };
-        }
+        let mut mapping = Mapping::shared(&self.file, offset, bytes)?;
+        // A child would share our blocks.
+        mapping.keep_from_children()?;
+        // Read-ahead would bring in pages with no reservation.
+        // SAFETY: this is the whole mapping, and the advice discards nothing.
+        unsafe { mapping.advise(0..bytes, libc::MADV_RANDOM)? };
         // So would a huge page on tmpfs. A kernel that has none rejects this advice.
         // SAFETY: as above.
         let _ = unsafe { mapping.advise(0..bytes, libc::MADV_NOHUGEPAGE) };

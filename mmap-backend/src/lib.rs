@@ -32,8 +32,9 @@ use backing::FileBacking;
 /// `SIGBUS`. A copy-on-write filesystem, such as btrfs or ZFS, may not honour a reservation.
 /// Nothing is left when the last clone is dropped, or the process is killed.
 ///
-/// A forked child does not inherit the blocks. Growing past `RLIMIT_FSIZE` raises `SIGXFSZ`, as
-/// any write would, and is a refusal where that is ignored.
+/// The file is not encrypted, so a pool on it refuses a key. A forked child does not inherit the
+/// blocks, and its requests are refused. Growing past `RLIMIT_FSIZE` raises `SIGXFSZ`, as any write
+/// would, and is a refusal where that is ignored.
 ///
 /// # Resident memory
 ///
@@ -54,7 +55,15 @@ impl MappedFile {
     /// If no file can be made there, the disk is full, or the filesystem cannot reserve space or
     /// punch holes.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self { carver: Carver::new(FileBacking::new(folder.as_ref())?) })
+        let folder = folder.as_ref();
+        let backing = FileBacking::new(folder).map_err(|cause| {
+            let message = format!(
+                "cannot make a mapped file in {folder:?}: {cause}; choose a writable folder with \
+                 free space, on a filesystem that can punch holes, such as ext4 or XFS"
+            );
+            io::Error::new(cause.kind(), message)
+        })?;
+        Ok(Self { carver: Carver::new(backing) })
     }
 
     /// Refuses any request that would take [`resident_bytes`](Self::resident_bytes) over `bytes`.

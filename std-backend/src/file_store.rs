@@ -5,6 +5,7 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
     path::Path,
+    process,
     sync::{PoisonError, RwLock},
 };
 
@@ -14,11 +15,14 @@ use spillmap::{SpillStore, StoreError, StoreLayout};
 ///
 /// Its errors carry the operating system's code: see [`io::Error::from_raw_os_error`]. A folder on
 /// tmpfs is memory, and spilling there frees none.
+///
+/// It serves only the process that made it. In a forked child, calls fail with `EPERM`.
 #[derive(Debug)]
 pub struct FileStore {
     /// Reads and writes share it. Cutting off its end must not race with a write beyond that.
     file: RwLock<File>,
     quota: u64,
+    process_id: u32,
 }
 
 impl FileStore {
@@ -26,9 +30,13 @@ impl FileStore {
     ///
     /// # Errors
     ///
-    /// The operating system's.
+    /// If `folder` is empty, or no file can be made there. The message names the folder.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self { file: RwLock::new(tempfile::tempfile_in(folder)?), quota: u64::MAX })
+        let folder = folder.as_ref();
+        let file = spillmap_carve::unnamed_file(folder).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot make a spill file in {folder:?}: {cause}"))
+        })?;
+        Ok(Self { file: RwLock::new(file), quota: u64::MAX, process_id: process::id() })
     }
 
     /// Keeps the file within `bytes`. Beyond that, operators return
@@ -36,6 +44,12 @@ impl FileStore {
     #[must_use]
     pub fn quota(self, bytes: u64) -> Self {
         Self { quota: bytes, ..self }
+    }
+
+    /// The file, unless this is a forked copy, whose calls would destroy the parent's blocks.
+    fn file(&self) -> Result<&RwLock<File>, StoreError> {
+        let is_owner = process::id() == self.process_id;
+        if is_owner { Ok(&self.file) } else { Err(StoreError::new(libc::EPERM)) }
     }
 }
 
@@ -45,7 +59,7 @@ pub(crate) fn store_error(error: io::Error) -> StoreError {
 
 impl SpillStore for FileStore {
     fn read_at(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result<(), StoreError> {
-        let file = self.file.read().unwrap_or_else(PoisonError::into_inner);
+        let file = self.file()?.read().unwrap_or_else(PoisonError::into_inner);
         while !buffer.is_empty() {
             match file.read_at(buffer, offset) {
                 Ok(0) => break,
@@ -59,12 +73,13 @@ impl SpillStore for FileStore {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
-        let file = self.file.read().unwrap_or_else(PoisonError::into_inner);
+        let file = self.file()?.read().unwrap_or_else(PoisonError::into_inner);
         file.write_all_at(bytes, offset).map_err(store_error)
     }
 
     fn discard(&self, offset: u64, len: u64) {
-        let file = self.file.write().unwrap_or_else(PoisonError::into_inner);
+        let Ok(file) = self.file() else { return };
+        let file = file.write().unwrap_or_else(PoisonError::into_inner);
         // A failure only leaves space in use, which later spills overwrite.
         match file.metadata().map(|metadata| metadata.len()) {
             // Some filesystems write dirty pages out before they punch a hole, but none before this.

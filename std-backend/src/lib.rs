@@ -49,7 +49,8 @@ pub fn pool(limit: usize) -> io::Result<Pool> {
 ///
 /// If the system has no random numbers.
 pub fn pool_builder(limit: usize) -> io::Result<PoolBuilder<SleepingLock>> {
-    Ok(Pool::builder(limit, getrandom::u64()?).lock(SleepingLock::default()).wait(lock::pause))
+    let options = Pool::builder(limit, getrandom::u64()?).process_id(std::process::id);
+    Ok(options.lock(SleepingLock::default()).wait(lock::pause))
 }
 
 /// The default folder for spills: `$TMPDIR`, else `/var/tmp`.

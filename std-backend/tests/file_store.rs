@@ -124,3 +124,32 @@ fn a_store_error_gives_its_code_back() {
     let store = FileStore::new(spillmap_std::spill_folder()).unwrap();
     assert_eq!(store.write_at(u64::MAX - 1, b"a").unwrap_err().code(), libc::EINVAL);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn spill_files_and_mapped_files_are_for_their_owner_alone() {
+    use std::os::unix::fs::MetadataExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().canonicalize().unwrap();
+    let _files = (FileStore::new(&path).unwrap(), spillmap_mmap::MappedFile::new(&path).unwrap());
+    let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten().map(|entry| entry.path());
+    let modes: Vec<_> = descriptors
+        .filter(|link| fs::read_link(link).is_ok_and(|file| file.starts_with(&path)))
+        .map(|link| fs::metadata(link).unwrap().mode() & 0o777)
+        .collect();
+    assert_eq!(modes, [0o600; 2]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_empty_or_missing_folder_is_an_error_that_names_it() {
+    for (folder, kind) in [("", ErrorKind::InvalidInput), ("/no/such/folder", ErrorKind::NotFound)]
+    {
+        let mapped = spillmap_mmap::MappedFile::new(folder).unwrap_err();
+        for error in [FileStore::new(folder).unwrap_err(), mapped] {
+            assert_eq!(error.kind(), kind);
+            assert!(error.to_string().contains(&format!("in \"{folder}\"")), "{error}");
+        }
+    }
+}

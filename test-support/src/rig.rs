@@ -41,7 +41,7 @@ impl Rig {
     fn build(pool: PoolBuilder, spill: SpillBuilder, store: FailingStore) -> Self {
         let allocator = FailingAllocator::default();
         let pool = pool.build(allocator.clone()).unwrap();
-        let spill = spill.build(&pool, store.clone()).unwrap();
+        let spill = spill.plain().build(&pool, store.clone()).unwrap();
         Self { baseline: pool.used(), pool, spill, allocator, store }
     }
 }

@@ -8,6 +8,7 @@ use super::{
     Compression,
     compression::Compressor,
     format::{CHECKSUM_BYTES, HEADER_BYTES, NONCE_BYTES, TAG_BYTES},
+    secrecy::admit_key,
 };
 use crate::{
     Pool,
@@ -25,6 +26,10 @@ pub(crate) struct CodecOptions {
 impl CodecOptions {
     #[cfg_attr(not(feature = "encrypt"), expect(unused_variables))]
     pub(crate) fn build(self, pool: &Pool) -> Result<Codec> {
+        #[cfg(feature = "encrypt")]
+        if self.key.is_some() {
+            admit_key(pool)?;
+        }
         Ok(Codec {
             compresses: self.compression != Compression::None,
             #[cfg(feature = "encrypt")]
@@ -47,6 +52,11 @@ impl Codec {
         return self.cipher.is_some();
         #[cfg(not(feature = "encrypt"))]
         false
+    }
+
+    /// Checks that `pool` may hold the rows that this codec encodes.
+    pub(super) fn admit(&self, pool: &Pool) -> Result<()> {
+        if self.encrypts() { admit_key(pool) } else { Ok(()) }
     }
 
     /// The bytes before a block's body.

@@ -43,6 +43,7 @@ impl Coder {
 
     #[inline(always)] // One frame fewer above a request.
     pub(crate) fn allocate(&mut self, pool: &Pool) -> Result<()> {
+        self.codec.admit(pool)?;
         let bytes = self.codec.page_bytes(self.block_bytes);
         self.block = Page::aligned(pool, bytes, self.unit, Demand::Firm)?;
         if self.codec.compresses {

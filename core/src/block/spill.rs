@@ -1,14 +1,16 @@
 //! The handle that operators spill through. It hands out the store's space in extents.
 
-use core::{fmt, mem};
+use core::{
+    fmt, mem, ptr,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use rapidhash::v3::rapidhash_v3;
 
-use super::{Codec, CodecOptions, Compression, SpillStore};
+use super::{Codec, CodecOptions, Compression, Secrecy, SpillStore, lease::Lease};
 use crate::{
-    Pool,
     error::{Error, Result},
-    memory::{Demand, Guarded, PoolLock, PoolVec, Shared},
+    memory::{Demand, Guarded, Pool, PoolLock, PoolVec, Shared},
 };
 
 /// The most extents that one tape holds.
@@ -22,7 +24,7 @@ pub(super) struct Extent {
 }
 
 #[derive(Default)]
-struct Books {
+struct SpillState {
     /// The extents in use, in order. Room is set aside as each tape is made, so that spilling
     /// never allocates.
     claimed: PoolVec<Extent>,
@@ -32,7 +34,7 @@ struct Books {
     bytes_read: u64,
 }
 
-impl Books {
+impl SpillState {
     /// Takes the first gap that holds `len`, or else all of the largest.
     fn claim(&mut self, len: u64, capacity: u64) -> Option<Extent> {
         let (mut best, mut position) = (Extent::default(), 0);
@@ -63,13 +65,26 @@ impl Books {
     }
 }
 
+/// Where a new spill starts to number its streams. Blocks that an earlier spill left in the store
+/// must not pass for its own, so this differs by spill, by process and, through the seed, by boot.
+fn first_stream(pool: &Pool) -> u64 {
+    static SPILLS: AtomicUsize = AtomicUsize::new(0);
+    let (number, address) = (SPILLS.fetch_add(1, Ordering::Relaxed), ptr::from_ref(&SPILLS).addr());
+    let words = [pool.hash_seed(), pool.process_id().into(), number as u64, address as u64];
+    rapidhash_v3(words.map(u64::to_le_bytes).as_flattened())
+}
+
 struct Inner<S: ?Sized> {
-    books: Guarded<Books, PoolLock>,
+    state: Guarded<SpillState, PoolLock>,
     pool: Pool,
     capacity: u64,
     unit: usize,
     codec: Codec,
     shuffle_codec: Codec,
+    process_id: u32,
+    /// Held if the spill has no key, and did not ask to be plain.
+    secrecy: Option<Secrecy>,
+    _lease: Option<Lease>,
     store: S,
 }
 
@@ -77,6 +92,9 @@ struct Inner<S: ?Sized> {
 ///
 /// Clones share the store, and operators of any pools may use them at once. Space that one frees
 /// is reused by the next. `spillmap_std::spill` makes one over a temporary file.
+///
+/// After a `fork` it serves the parent. The child gets [`Error::WrongProcess`] where it would make
+/// an operator or touch the store, and may drop what it inherited.
 #[derive(Clone)]
 pub struct Spill {
     inner: Shared<Inner<dyn SpillStore>>,
@@ -94,7 +112,7 @@ impl Spill {
 
     /// Starts the options.
     pub fn builder() -> SpillBuilder {
-        SpillBuilder { codec: CodecOptions::default() }
+        SpillBuilder { codec: CodecOptions::default(), is_plain: false }
     }
 
     pub(crate) fn with_codecs(
@@ -102,17 +120,22 @@ impl Spill {
         store: impl SpillStore,
         codec: Codec,
         shuffle_codec: Codec,
+        is_plain: bool,
     ) -> Result<Self> {
-        let layout = store.layout();
-        // Under another seed, blocks left on a device by an earlier boot are of other streams.
-        let next_stream = rapidhash_v3(&pool.hash_seed().to_le_bytes());
+        codec.admit(pool)?;
+        let could_leak = cfg!(feature = "encrypt") && !codec.encrypts() && !is_plain;
+        let (layout, id) = (store.layout(), store.store_id());
+        let next_stream = first_stream(pool);
         let inner = Inner {
-            books: pool.guard(Books { next_stream, ..Books::default() }),
+            state: pool.guard(SpillState { next_stream, ..SpillState::default() }),
             pool: pool.clone(),
             capacity: layout.capacity,
             unit: layout.unit()?,
             codec,
             shuffle_codec,
+            process_id: pool.process_id(),
+            secrecy: could_leak.then(|| Secrecy::unkeyed(pool)).transpose()?,
+            _lease: id.map(|id| Lease::take(pool, id)).transpose()?,
             store,
         };
         Ok(Self {
@@ -122,12 +145,12 @@ impl Spill {
 
     /// The bytes written to the store so far.
     pub fn bytes_written(&self) -> u64 {
-        self.inner.books.with(|books| books.bytes_written)
+        self.inner.state.with(|state| state.bytes_written)
     }
 
     /// The bytes read from the store so far.
     pub fn bytes_read(&self) -> u64 {
-        self.inner.books.with(|books| books.bytes_read)
+        self.inner.state.with(|state| state.bytes_read)
     }
 
     pub(super) fn codec(&self) -> &Codec {
@@ -149,25 +172,38 @@ impl Spill {
     }
 
     pub(super) fn new_stream(&self) -> u64 {
-        self.inner.books.with(|books| {
-            books.next_stream = books.next_stream.wrapping_add(1);
-            books.next_stream
+        self.inner.state.with(|state| {
+            state.next_stream = state.next_stream.wrapping_add(1);
+            state.next_stream
         })
     }
 
-    /// Makes room in the books for the extents of one more tape.
+    /// Checks that an operator of `pool` may spill here. The operator keeps the result.
+    pub(crate) fn admit(&self, pool: &Pool) -> Result<Option<Secrecy>> {
+        self.store()?;
+        self.inner.codec.admit(pool)?;
+        self.inner.secrecy.as_ref().map(|_| Secrecy::unkeyed(pool)).transpose()
+    }
+
+    /// The store, unless this is a forked copy, whose calls would destroy the parent's blocks.
+    fn store(&self) -> Result<&dyn SpillStore> {
+        let Inner { pool, process_id, store, .. } = &*self.inner;
+        if pool.process_id() == *process_id { Ok(store) } else { Err(Error::WrongProcess) }
+    }
+
+    /// Makes room in the list for the extents of one more tape.
     pub(super) fn add_tape(&self, demand: Demand) -> Result<()> {
         let mut larger = PoolVec::default();
         loop {
-            let (missing, _unused) = self.inner.books.with(|books| {
-                let needed = (books.tapes + 1) * EXTENTS_PER_TAPE;
-                if books.claimed.capacity() < needed {
+            let (missing, _unused) = self.inner.state.with(|state| {
+                let needed = (state.tapes + 1) * EXTENTS_PER_TAPE;
+                if state.claimed.capacity() < needed {
                     if larger.capacity() < needed {
                         return (Some(needed), larger);
                     }
-                    larger = books.claimed.move_into(larger);
+                    larger = state.claimed.move_into(larger);
                 }
-                books.tapes += 1;
+                state.tapes += 1;
                 (None, larger)
             });
             let Some(needed) = missing else { return Ok(()) };
@@ -176,16 +212,16 @@ impl Spill {
     }
 
     pub(super) fn remove_tape(&self) {
-        let _unused = self.inner.books.with(|books| {
-            books.tapes -= 1;
-            (books.tapes == 0).then(|| mem::take(&mut books.claimed))
+        let _unused = self.inner.state.with(|state| {
+            state.tapes -= 1;
+            (state.tapes == 0).then(|| mem::take(&mut state.claimed))
         });
     }
 
     /// Claims up to `len` bytes, a multiple of the unit.
     pub(super) fn claim(&self, len: u64) -> Result<Extent> {
         let usable = self.capacity() - self.capacity() % self.unit() as u64;
-        self.inner.books.with(|books| books.claim(len, usable)).ok_or(self.full())
+        self.inner.state.with(|state| state.claim(len, usable)).ok_or(self.full())
     }
 
     pub(super) fn full(&self) -> Error {
@@ -193,19 +229,21 @@ impl Spill {
     }
 
     pub(super) fn release(&self, extent: Extent) {
-        self.inner.store.discard(extent.offset, extent.len);
-        self.inner.books.with(|books| books.release(extent));
+        if let Ok(store) = self.store() {
+            store.discard(extent.offset, extent.len);
+        }
+        self.inner.state.with(|state| state.release(extent));
     }
 
     pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.inner.store.write_at(offset, bytes)?;
-        self.inner.books.with(|books| books.bytes_written += bytes.len() as u64);
+        self.store()?.write_at(offset, bytes)?;
+        self.inner.state.with(|state| state.bytes_written += bytes.len() as u64);
         Ok(())
     }
 
     pub(super) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.inner.store.read_at(offset, buffer)?;
-        self.inner.books.with(|books| books.bytes_read += buffer.len() as u64);
+        self.store()?.read_at(offset, buffer)?;
+        self.inner.state.with(|state| state.bytes_read += buffer.len() as u64);
         Ok(())
     }
 }
@@ -222,6 +260,7 @@ impl fmt::Debug for Spill {
 #[must_use]
 pub struct SpillBuilder {
     codec: CodecOptions,
+    is_plain: bool,
 }
 
 impl SpillBuilder {
@@ -238,14 +277,23 @@ impl SpillBuilder {
         self
     }
 
+    /// Allows the spill to have no key, though a [`SerializerManager`](crate::SerializerManager) of
+    /// its pool, or of an operator's, has one. Without this, whichever comes second is refused.
+    pub fn plain(self) -> Self {
+        Self { is_plain: true, ..self }
+    }
+
     /// Makes the handle, whose own bytes are charged to `pool`.
     ///
     /// # Errors
     ///
-    /// [`Error::BadOption`] if the store's layout is not valid, or the pool's refusal.
+    /// - [`Error::StoreInUse`] if another spill has the store.
+    /// - [`Error::BadOption`] for a layout that is not valid, a key in a pool whose memory is a
+    ///   mapped file, or no key where one is [needed](Self::plain).
+    /// - The pool's refusal.
     pub fn build(self, pool: &Pool, store: impl SpillStore) -> Result<Spill> {
         let codec = self.codec.build(pool)?;
-        Spill::with_codecs(pool, store, codec.clone(), codec)
+        Spill::with_codecs(pool, store, codec.clone(), codec, self.is_plain)
     }
 }
 

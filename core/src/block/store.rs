@@ -1,11 +1,12 @@
 //! The trait that a file or a block device implements to take spills.
 
-use core::fmt;
+use core::{any::TypeId, fmt, ptr};
+
+use stable_deref_trait::StableDeref;
 
 use crate::{
-    Pool,
     error::{Error, Result, require},
-    memory::TryLock,
+    memory::{Pool, TryLock},
 };
 
 /// A failed read or write.
@@ -86,14 +87,29 @@ impl Default for StoreLayout {
     }
 }
 
+/// Tells whether two handles lead to the same store. See [`SpillStore::store_id`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StoreId {
+    address: usize,
+    /// Values of different types can have one address.
+    kind: TypeId,
+}
+
+impl StoreId {
+    /// The id of the store whose handles all share `state`.
+    pub fn of<T: ?Sized + 'static>(state: &T) -> Self {
+        Self { address: ptr::from_ref(state).addr(), kind: TypeId::of::<T>() }
+    }
+}
+
 /// Positional storage for spilled blocks: a file, a block device or remote memory.
 ///
 /// Calls may come from several threads at once, but never for a range that is being written.
 /// Nothing has to survive a restart, and blocks carry checksums, so a store need not sync or
 /// verify. For a driver that needs `&mut self`, see [`ExclusiveStore`].
 ///
-/// Give a [`Spill`](crate::Spill) the store itself, or a `&'static` to go on using it elsewhere.
-/// The spill uses it from offset 0, so two spills cannot share one store.
+/// Give a [`Spill`](crate::Spill) the store itself, a `Box` or `Arc` of it, or a `&'static`. The
+/// spill uses it from offset 0, so a second one is refused while the first lives.
 pub trait SpillStore: Send + Sync + 'static {
     /// Fills `buffer` from `offset`. Reads run ahead, so bytes that were never written must read
     /// as something, not fail.
@@ -119,9 +135,23 @@ pub trait SpillStore: Send + Sync + 'static {
     fn layout(&self) -> StoreLayout {
         StoreLayout::new()
     }
+
+    /// What this handle has in common with other handles of its store, so that a second spill can
+    /// be refused. The default, `None`, is for a value that is the store itself, and also serves
+    /// behind a reference, `Box` or `Arc`. A wrapper forwards this.
+    fn store_id(&self) -> Option<StoreId> {
+        None
+    }
+
+    /// The id of this very value. It is a method so that a trait object gives its concrete type.
+    #[doc(hidden)]
+    fn own_id(&self) -> StoreId {
+        StoreId::of(self)
+    }
 }
 
-impl<S: SpillStore + ?Sized> SpillStore for &'static S {
+/// References, boxes and `Arc`s.
+impl<S: SpillStore + ?Sized, P: StableDeref<Target = S> + Send + Sync + 'static> SpillStore for P {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
         S::read_at(self, offset, buffer)
     }
@@ -136,6 +166,10 @@ impl<S: SpillStore + ?Sized> SpillStore for &'static S {
 
     fn layout(&self) -> StoreLayout {
         S::layout(self)
+    }
+
+    fn store_id(&self) -> Option<StoreId> {
+        S::store_id(self).or(Some(S::own_id(self)))
     }
 }
 

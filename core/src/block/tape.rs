@@ -5,7 +5,7 @@
 use core::{mem, ops::Range};
 
 use super::{
-    Spill,
+    Secrecy, Spill,
     spill::{EXTENTS_PER_TAPE, Extent},
 };
 use crate::{
@@ -25,6 +25,7 @@ pub(crate) struct Tape {
     claimed: u64,
     end: u64,
     held: Option<Held>,
+    _secrecy: Option<Secrecy>,
 }
 
 /// The tape's bytes, where they are kept in memory. Pages that were never written are empty.
@@ -42,11 +43,19 @@ impl Tape {
 
     /// `allocate` must follow.
     pub(crate) fn empty(spill: &Spill) -> Self {
-        Self { spill: spill.clone(), extents: PoolVec::default(), claimed: 0, end: 0, held: None }
+        Self {
+            spill: spill.clone(),
+            extents: PoolVec::default(),
+            claimed: 0,
+            end: 0,
+            held: None,
+            _secrecy: None,
+        }
     }
 
     /// Takes the list, and a place in the store's books.
     pub(crate) fn allocate(&mut self, pool: &Pool) -> Result<()> {
+        self._secrecy = self.spill.admit(pool)?;
         let extents = PoolVec::with_capacity(pool, EXTENTS_PER_TAPE, Demand::Firm)?;
         self.spill.add_tape(pool.demand())?;
         self.extents = extents;

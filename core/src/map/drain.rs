@@ -84,6 +84,7 @@ impl Drain {
     pub fn new<H>(mut map: Map<H>, spill: &Spill) -> Result<Self, Refused<Map<H>>> {
         let _never = map.for_drain.resize(0);
         let made = Operator::new(map.table.pool(), "drain", |pool| {
+            spill.admit(pool)?;
             Ok(Unread {
                 records: None,
                 next_page: 0,

@@ -25,15 +25,15 @@ unsafe impl Home for Pool {
 
     #[inline(never)]
     unsafe fn give_back(&self, memory: NonNull<u8>, layout: Layout) {
-        // SAFETY: by the caller's promise it came from `take`, and so from this backend.
-        unsafe { self.backend().give_back(memory, layout) };
+        // SAFETY: by the caller's promise it came from `take`, and so from this allocator.
+        unsafe { self.allocator().give_back(memory, layout) };
         // Only now, so that the allocator never holds more than is charged.
         self.uncharge(layout.size());
     }
 }
 
 fn take(pool: &Pool, layout: Layout, demand: Demand) -> Result<NonNull<u8>> {
-    pool.charge_for(layout.size(), demand, || take_from(&**pool.backend(), layout))
+    pool.charge_for(layout.size(), demand, || take_from(&**pool.allocator(), layout))
 }
 
 /// Memory that starts zeroed, and returns to its pool on drop.

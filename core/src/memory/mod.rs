@@ -1,6 +1,7 @@
 //! Memory under a limit: the pool, its consumers, and the containers that are charged to it.
 
 mod allocation;
+mod backend;
 #[cfg(feature = "lz4")]
 mod blank;
 mod boxed;
@@ -21,6 +22,7 @@ mod vec;
 
 pub use allocation::Page;
 pub(crate) use allocation::Plain;
+pub use backend::{Backend, set_backend_finder};
 #[cfg(feature = "lz4")]
 pub(crate) use blank::{Blank, BlankBox};
 pub(crate) use boxed::Boxed;

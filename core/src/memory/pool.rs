@@ -4,9 +4,10 @@ use core::{fmt, iter};
 
 use super::{
     Guarded, HostLock, Page, Shared, SpinLock,
+    backend::{self, Backend},
     ledger::Ledger,
-    shared::Backend,
-    sync::{AtomicBool, AtomicUsize, Ordering, spin_loop},
+    shared::AnyAllocator,
+    sync::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, spin_loop},
 };
 use crate::{
     Allocator,
@@ -38,7 +39,10 @@ impl HostLock for PoolLock {
 pub(super) struct Root {
     pub(super) ledger: Guarded<Ledger, PoolLock>,
     pub(super) reclaim_on_request: bool,
-    backend: Backend,
+    allocator: AnyAllocator,
+    backend: Shared<dyn Backend>,
+    secrecy: AtomicIsize,
+    process_id: fn() -> u32,
     page_size: usize,
     hash_seed: u64,
     wait: fn(u32),
@@ -91,6 +95,7 @@ impl Pool {
             page_size: None,
             lock: SpinLock,
             wait: spin,
+            process_id: || 0,
             reclaim_on_request: true,
         }
     }
@@ -168,6 +173,21 @@ impl Pool {
         self.account.root.hash_seed
     }
 
+    /// The id of the calling process, as the host tells it.
+    pub(crate) fn process_id(&self) -> u32 {
+        (self.account.root.process_id)()
+    }
+
+    /// Whether the pool's memory is a mapped file.
+    pub(crate) fn is_file(&self) -> bool {
+        self.account.root.backend.is_file()
+    }
+
+    /// Positive while the pool's spills must be encrypted, and negative while some are not.
+    pub(crate) fn secrecy(&self) -> &AtomicIsize {
+        &self.account.root.secrecy
+    }
+
     /// The bytes that a request could have without anyone spilling.
     pub(crate) fn available(&self) -> usize {
         self.ledger(|ledger| ledger.available(false))
@@ -219,8 +239,8 @@ impl Pool {
         self.account.root.ledger.with(section)
     }
 
-    pub(super) fn backend(&self) -> &Backend {
-        &self.account.root.backend
+    pub(super) fn allocator(&self) -> &AnyAllocator {
+        &self.account.root.allocator
     }
 
     /// A handle of the same pool, whose charges are counted apart.
@@ -269,6 +289,7 @@ pub struct PoolBuilder<L = SpinLock> {
     page_size: Option<usize>,
     lock: L,
     wait: fn(u32),
+    process_id: fn() -> u32,
     reclaim_on_request: bool,
 }
 
@@ -281,14 +302,20 @@ impl<L: HostLock> PoolBuilder<L> {
 
     /// The lock around the pool's counters. The default is [`SpinLock`].
     pub fn lock<M: HostLock>(self, lock: M) -> PoolBuilder<M> {
-        let Self { limit, hash_seed, page_size, wait, reclaim_on_request, .. } = self;
-        PoolBuilder { limit, hash_seed, page_size, lock, wait, reclaim_on_request }
+        let Self { limit, hash_seed, page_size, wait, process_id, reclaim_on_request, .. } = self;
+        PoolBuilder { limit, hash_seed, page_size, lock, wait, process_id, reclaim_on_request }
     }
 
     /// How to pause while another thread uses a consumer or a store, which may take as long as
     /// I/O. The argument counts the earlier pauses of the same wait. The default spins.
     pub fn wait(self, pause: fn(u32)) -> Self {
         Self { wait: pause, ..self }
+    }
+
+    /// Tells one process from another, on a host that can `fork`. A [`Spill`](crate::Spill) of this
+    /// pool then serves only the process that made it. `spillmap_std::pool_builder` sets this.
+    pub fn process_id(self, current: fn() -> u32) -> Self {
+        Self { process_id: current, ..self }
     }
 
     /// Whether a request that does not fit asks consumers to spill. On by default. Turn it off
@@ -305,30 +332,33 @@ impl<L: HostLock> PoolBuilder<L> {
     /// [`Error::BadOption`] for a bad page size, [`Error::PoolTooSmall`] if the limit cannot hold
     /// the pool itself, or [`Error::AllocatorRefused`].
     pub fn build(self, allocator: impl Allocator + Send + Sync + 'static) -> Result<Pool> {
-        let Self { limit, hash_seed, page_size, lock, wait, reclaim_on_request } = self;
+        let Self { limit, hash_seed, page_size, lock, wait, process_id, reclaim_on_request } = self;
         let page_size = page_size.unwrap_or(1 << (limit / 128).clamp(1 << 10, 2 << 20).ilog2());
         check_page_size(page_size)?;
 
-        let (backend, backend_bytes) = Backend::of(allocator)?;
-        let own_bytes = backend_bytes
-            + Shared::<L>::bytes_in::<Backend>()
-            + Shared::<Root>::bytes_in::<Backend>()
-            + Shared::<Account>::bytes_in::<Backend>();
+        let (allocator, allocator_bytes) = AnyAllocator::of(allocator)?;
+        let own_bytes = allocator_bytes
+            + Shared::<L>::bytes_in::<AnyAllocator>()
+            + Shared::<Root>::bytes_in::<AnyAllocator>()
+            + Shared::<Account>::bytes_in::<AnyAllocator>();
         if own_bytes > limit {
             return Err(Error::PoolTooSmall { limit, minimum: own_bytes });
         }
-        let lock = PoolLock(Shared::new(lock, &backend)?.project(|lock| lock as &dyn HostLock));
+        let lock = PoolLock(Shared::new(lock, &allocator)?.project(|lock| lock as &dyn HostLock));
         let root = Root {
             ledger: Guarded::new(Ledger::new(limit, own_bytes), lock),
             reclaim_on_request,
-            backend: backend.clone(),
+            allocator: allocator.clone(),
+            backend: backend::find(allocator.clone()),
+            secrecy: AtomicIsize::new(0),
+            process_id,
             page_size,
             hash_seed,
             wait,
             own_bytes,
         };
-        let account = Account::new(Shared::new(root, &backend)?, "");
-        Ok(Pool { account: Shared::new(account, &backend)? })
+        let account = Account::new(Shared::new(root, &allocator)?, "");
+        Ok(Pool { account: Shared::new(account, &allocator)? })
     }
 }
 

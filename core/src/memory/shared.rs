@@ -26,10 +26,10 @@ pub(crate) unsafe trait Home: Send + Sync + 'static {
 }
 
 /// A type-erased allocator that lives in its own memory.
-pub(crate) type Backend = Shared<dyn Allocator + Send + Sync>;
+pub(crate) type AnyAllocator = Shared<dyn Allocator + Send + Sync>;
 
 // SAFETY: `Allocator` promises the same.
-unsafe impl Home for Backend {
+unsafe impl Home for AnyAllocator {
     fn take(&self, layout: Layout) -> Result<NonNull<u8>> {
         take_from(&**self, layout)
     }
@@ -144,12 +144,12 @@ unsafe impl<T: ?Sized + Sync> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
 
-impl Backend {
+impl AnyAllocator {
     /// Moves `allocator` into its own memory, and says how many bytes that took.
     pub(super) fn of<A: Allocator + Send + Sync + 'static>(allocator: A) -> Result<(Self, usize)> {
         let block = Room::new(OwnHome(allocator))?.fill(());
-        let backend = block.project(|block| &block.home.0 as &(dyn Allocator + Send + Sync));
-        Ok((backend, size_of::<Block<(), OwnHome<A>>>()))
+        let allocator = block.project(|block| &block.home.0 as &(dyn Allocator + Send + Sync));
+        Ok((allocator, size_of::<Block<(), OwnHome<A>>>()))
     }
 }
 

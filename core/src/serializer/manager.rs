@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Compression, Pool, Spill, SpillStore,
-    block::{Codec, CodecOptions},
+    block::{Codec, CodecOptions, Secrecy},
     error::{Result, require},
 };
 
@@ -46,6 +46,7 @@ impl Settings {
 pub struct SerializerManager<D> {
     default: D,
     pub(super) settings: Settings,
+    _secrecy: Option<Secrecy>,
 }
 
 impl<D: Serializer> SerializerManager<D> {
@@ -99,7 +100,7 @@ impl<D: Serializer> SerializerManager<D> {
     /// As [`SpillBuilder::build`](crate::SpillBuilder::build).
     pub fn spill(&self, pool: &Pool, store: impl SpillStore) -> Result<Spill> {
         let codec = |kind| self.settings.codec(self.compresses(kind));
-        Spill::with_codecs(pool, store, codec(BlockKind::Spill), codec(BlockKind::Shuffle))
+        Spill::with_codecs(pool, store, codec(BlockKind::Spill), codec(BlockKind::Shuffle), false)
     }
 
     /// Writes `values` to `sink` as the stream `id`, and returns the sink.
@@ -279,6 +280,10 @@ impl<D> SerializerManagerBuilder<D> {
     }
 
     /// Encrypts and authenticates every block with `key`, and refuses to read any that is not.
+    ///
+    /// So that no row gets past the key, the manager and a [`Spill`] without one refuse to share a
+    /// pool, unless that asked to be [plain](crate::SpillBuilder::plain). A pool whose memory is a
+    /// mapped file is refused too.
     #[cfg(feature = "encrypt")]
     pub fn key(mut self, key: crate::EncryptionKey) -> Self {
         self.codec.key = Some(key);
@@ -310,6 +315,7 @@ impl<D> SerializerManagerBuilder<D> {
         require(valid, "max_value_bytes", "from block_bytes to 1 GiB")?;
         let settings =
             Settings { codec: codec.build(pool)?, switches, block_bytes, max_value_bytes };
-        Ok(SerializerManager { default, settings })
+        let _secrecy = settings.codec.encrypts().then(|| Secrecy::keyed(pool)).transpose()?;
+        Ok(SerializerManager { default, settings, _secrecy })
     }
 }
