@@ -1,8 +1,6 @@
 //! The command line. Doc comments here are the text of `--help`.
 
-use std::{
-    env, ffi::OsString, num::NonZeroUsize, os::unix::ffi::OsStringExt, path::PathBuf, thread,
-};
+use std::{ffi::OsString, num::NonZeroUsize, os::unix::ffi::OsStringExt, path::PathBuf, thread};
 
 use clap::{
     Parser, Subcommand, ValueEnum,
@@ -11,7 +9,6 @@ use clap::{
 
 use crate::{
     failure::{Failure, Result},
-    group::Order,
     size::Size,
 };
 
@@ -38,21 +35,22 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Options {
-    /// The memory limit, such as 16M or 1.5G; units are powers of 1024
-    #[arg(long, global = true, value_name = "SIZE", default_value = "256M")]
-    pub memory: Size,
+    /// The memory limit, such as 16M or 1.5G; units are powers of 1024 [default: 256M, or half of
+    /// what a cgroup or ulimit leaves]
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub memory: Option<Size>,
     /// The most threads to use [default: the number of cores]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// The longest line, without its ending [default: 1/32 of --memory, at most 4M]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_max_line)]
     max_line: Option<Size>,
-    /// Split at LF and leave CRs, byte order marks and UTF-16 as they are
+    /// Split at LF and take all other bytes as they are: no decoding, no CSV, no refusal of content
     #[arg(long, global = true)]
     pub raw: bool,
     /// Where the spill file goes [default: $TMPDIR, else /var/tmp]
     #[arg(long, global = true, value_name = "DIR")]
-    spill_dir: Option<PathBuf>,
+    pub spill_dir: Option<PathBuf>,
     /// Fail if the spill file would grow beyond this
     #[arg(long, global = true, value_name = "SIZE")]
     pub max_spill: Option<Size>,
@@ -80,11 +78,21 @@ impl Options {
         self.max_line.map_or((limit / 32).min(4 << 20), Size::in_memory)
     }
 
-    pub fn spill_dir(&self) -> PathBuf {
-        let from_environment = || env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
-        // Not /tmp, which is often memory.
-        (self.spill_dir.clone().or_else(|| from_environment().map(PathBuf::from)))
-            .unwrap_or_else(|| "/var/tmp".into())
+    pub fn spill_folder(&self) -> PathBuf {
+        self.spill_dir.clone().unwrap_or_else(spillmap_std::spill_folder)
+    }
+
+    /// Refuses flags that cannot go together.
+    pub fn check(&self) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        if self.encrypt && self.backend == BackendKind::Mmap {
+            return Err(Failure::Usage(
+                "--encrypt cannot go with --backend mmap, which keeps the key and the rows in a \
+                 plain file"
+                    .into(),
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -111,9 +119,17 @@ pub enum BackendKind {
     Hugepage,
 }
 
+/// The order in which groups are printed.
+#[derive(Clone, Copy)]
+pub enum Order {
+    Any,
+    Line,
+    Count { top: Option<usize> },
+}
+
 #[derive(clap::Args)]
 pub struct CountArgs {
-    /// The files to read; *.gz is unpacked, and - is standard input
+    /// The files to read; gzip and zstd are unpacked, and - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     pub files: Vec<PathBuf>,
     /// Sort the output, which otherwise has no order
@@ -147,7 +163,7 @@ impl CountArgs {
 
 #[derive(clap::Args)]
 pub struct DistinctArgs {
-    /// The files to read; *.gz is unpacked, and - is standard input
+    /// The files to read; gzip and zstd are unpacked, and - is standard input
     #[arg(value_name = "FILE", default_value = "-")]
     pub files: Vec<PathBuf>,
     /// Sort the output, which otherwise has no order
@@ -169,24 +185,25 @@ impl DistinctArgs {
 
 #[derive(clap::Args)]
 pub struct JoinArgs {
-    /// The file whose lines are looked up; *.gz is unpacked, and - is standard input
+    /// The file whose lines are looked up; gzip and zstd are unpacked, and - is standard input
     pub left: PathBuf,
     /// The file that they are looked up in; the join is fastest when it fits in memory
     pub right: PathBuf,
     /// What to print
     #[arg(long, default_value = "inner")]
     pub kind: Kind,
-    /// The character that ends the first field; \t is a tab, and \0 is NUL
-    #[arg(long, value_name = "C", default_value = r"\t")]
+    /// The character that ends the first field; a comma or a semicolon means CSV, \t is a tab, and
+    /// \0 is NUL [default: \t]
+    #[arg(long, value_name = "C")]
     #[arg(value_parser = OsStringValueParser::new().try_map(parse_separator))]
-    pub separator: Box<[u8]>,
+    pub separator: Option<Box<[u8]>>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Kind {
     /// For each pair of lines with equal keys: the key, the left rest and the right rest
     Inner,
-    /// As inner, and unmatched left lines with an empty right rest
+    /// As inner, and unmatched left lines with empty fields for the right
     Left,
     /// The left lines that have a match
     Semi,

@@ -21,7 +21,8 @@ pub struct Backend {
     pub pages: String,
     /// The system's reason for the latest refusal.
     pub refusal: Box<dyn Fn() -> Option<std::io::Error> + Send + Sync>,
-    /// Lowers the most that it may keep resident, since it knows nothing of reservations.
+    /// Sets the most that the backend may keep resident. It does not see the pool's reservations,
+    /// so its freed pages would otherwise stay resident on top of them.
     pub cap: Box<dyn Fn(usize) + Send + Sync>,
 }
 

@@ -1,8 +1,19 @@
-//! What `--memory` buys: a pool, a spill file, the sizes of buffers, and a number of threads.
+//! How `--memory` is divided, and the pool and spill file that go with it.
+//!
+//! ```text
+//! │ outside the pool         │ shared     │ each thread            │ spare                │
+//! │ program, arguments,      │ the        │ an operator's reserve, │ rows, which spill    │
+//! │ stacks, a zstd window    │ reader     │ buffers, minimum room  │ when it is needed    │
+//! ```
+//!
+//! Memory outside the pool is charged to it as one reservation, so that rows cannot take its place.
 
-use std::io;
+use std::{
+    env, io,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
-use spillmap::{Compression, Error, Pool, Reservation, Spill};
+use spillmap::{Compression, Error, Pool, Reservation, Spill, SpillStore, StoreError};
 use spillmap_std::FileStore;
 
 use crate::{
@@ -11,19 +22,23 @@ use crate::{
     failure::{Context, Failure, Result},
     report::{Stats, Work, name_of},
     size::Size,
+    system,
 };
 
-const MIN_LIMIT_BYTES: usize = 1 << 20;
-/// What must be free beside one thread's reserves. They would do alone, but in very many passes.
+/// What must be free beside a thread's reserves. They would do alone, but in very many passes.
 const MIN_ROOM_BYTES: usize = 384 << 10;
 /// What must be free for each of several threads, or fewer would be faster.
 const ROOM_PER_THREAD_BYTES: usize = 2 << 20;
-/// The input that repays starting a thread.
+/// The least input that is worth starting a thread for.
 const INPUT_PER_THREAD_BYTES: u64 = 1 << 20;
 /// What a thread keeps resident outside the pool: the top of its stack, and `malloc`'s arena.
-const THREAD_BYTES: usize = 96 << 10;
-/// Built without LTO, as a package is, the program and libc pass the 4 MiB allowed beyond the limit.
-const MARGIN_BYTES: usize = 768 << 10;
+const STACK_BYTES: usize = 96 << 10;
+/// The part of the program and libc that exceeds the 4 MiB allowed beyond the limit, when it is
+/// built without LTO, as a package is.
+const PROGRAM_BYTES: usize = 768 << 10;
+/// What the parser of the command line keeps for each argument, beside copies of its text.
+const ARGUMENT_BYTES: usize = 320;
+const ARGUMENT_COPIES: usize = 5;
 
 pub struct Budget<'a> {
     pub options: &'a Options,
@@ -32,108 +47,120 @@ pub struct Budget<'a> {
     /// The size of one read or write: small enough to stay in the cache while it is worked on.
     pub chunk_bytes: usize,
     backend: Backend,
-    _margin: Reservation,
+    /// Why there is no spill file, which matters only if the job spills.
+    folder_error: Option<io::Error>,
+    /// What the threads share in the pool, and cannot spill.
+    shared_bytes: usize,
+    /// What each thread holds in the pool, and cannot spill.
+    worker_bytes: usize,
+    usage: Mutex<Usage>,
+}
+
+/// The parts of the budget that change while a job runs.
+struct Usage {
+    outside: Reservation,
+    threads: usize,
 }
 
 impl<'a> Budget<'a> {
-    /// Makes the budget, and has `equip` take from it all that one thread needs to finish.
-    ///
-    /// If that does not fit, larger limits are tried in earnest, so the one named is known to work.
-    pub fn admit<T>(options: &'a Options, equip: impl Fn(&Self) -> Result<T>) -> Result<(Self, T)> {
-        let attempt = |limit, kind| {
-            if limit < MIN_LIMIT_BYTES {
-                return Ok(None);
-            }
-            let budget = Self::new(options, limit, kind)?;
-            match equip(&budget) {
-                Ok(kit) => Ok((budget.free() >= MIN_ROOM_BYTES).then_some((budget, kit))),
-                Err(Failure::Library(Error::PoolTooSmall { .. } | Error::OverBudget { .. })) => {
-                    Ok(None)
-                }
-                Err(failure) => Err(budget.explain(failure)),
-            }
-        };
-        let limit = options.memory.in_memory();
-        if let Some(admitted) = attempt(limit, options.backend)? {
-            return Ok(admitted);
+    /// `None` if `limit` is too small for any job.
+    pub fn new(options: &'a Options, limit: usize, kind: BackendKind) -> Result<Option<Self>> {
+        let arguments = env::args_os().map(|text| ARGUMENT_BYTES + ARGUMENT_COPIES * text.len());
+        let outside = PROGRAM_BYTES + arguments.sum::<usize>();
+        if limit < outside + MIN_ROOM_BYTES {
+            return Ok(None);
         }
-        let mut minimum = next_round_size(limit).max(MIN_LIMIT_BYTES);
-        while attempt(minimum, BackendKind::Heap)?.is_none() {
-            minimum = next_round_size(minimum);
-        }
-        Err(Failure::Usage(format!(
-            "--memory {} is too small: the minimum for this command line is {}",
-            options.memory,
-            Size::from(minimum)
-        )))
-    }
-
-    fn new(options: &'a Options, limit: usize, kind: BackendKind) -> Result<Self> {
-        let folder = options.spill_dir();
-        let store = FileStore::new(&folder)
-            .context(format_args!(
-                "cannot make a spill file in {} (--spill-dir)",
-                name_of(&folder)
-            ))?
-            .quota(options.max_spill.map_or(u64::MAX, |size| size.0));
-        let mut spill = Spill::builder();
-        if let Compress::Lz4 = options.compress {
-            spill = spill.compression(Compression::Lz4);
-        }
-        if options.encrypt {
-            spill = spill.key(spillmap_std::random_key().context("cannot get a random key")?);
-        }
-        let backend = Backend::new(kind, limit, limit - MARGIN_BYTES, &folder)?;
-        Ok(Self {
+        let backend = Backend::new(kind, limit, limit - outside, &options.spill_folder())?;
+        let (spill, folder_error) = new_spill(options, &backend.pool)?;
+        Ok(Some(Self {
             options,
-            spill: spill.build(&backend.pool, store)?,
+            spill,
+            folder_error,
             max_line: options.max_line_under(limit),
             chunk_bytes: 1 << (limit / 128).clamp(16 << 10, 128 << 10).ilog2(),
-            _margin: backend.pool.reserve(MARGIN_BYTES)?,
+            shared_bytes: 0,
+            worker_bytes: 0,
+            usage: Mutex::new(Usage { outside: backend.pool.reserve(outside)?, threads: 1 }),
             backend,
-        })
+        }))
     }
 
     pub fn pool(&self) -> &Pool {
         &self.backend.pool
     }
 
-    fn free(&self) -> usize {
-        self.pool().limit().saturating_sub(self.pool().used())
+    /// Records what a job needs, once its first worker is made. Returns whether that fits.
+    pub fn set_aside(&mut self, shared_bytes: usize, worker_bytes: usize) -> bool {
+        let spill_bytes = self.pool().used() - self.usage().outside.bytes() - worker_bytes;
+        (self.shared_bytes, self.worker_bytes) = (spill_bytes + shared_bytes, worker_bytes);
+        self.spare_bytes() > 0
     }
 
-    /// How many threads to run, if each takes as much as the first, which is all that is in use.
-    pub fn threads(&self, input_bytes: Option<u64>) -> usize {
-        let each = self.pool().used() - MARGIN_BYTES + THREAD_BYTES + ROOM_PER_THREAD_BYTES;
+    /// What the threads could give up and still finish.
+    pub fn spare_bytes(&self) -> usize {
+        let threads = self.usage().threads;
+        self.bytes_for_threads().saturating_sub(threads * (self.worker_bytes + MIN_ROOM_BYTES))
+    }
+
+    fn bytes_for_threads(&self) -> usize {
+        self.pool().limit().saturating_sub(self.usage().outside.bytes() + self.shared_bytes)
+    }
+
+    /// Decides how many threads to run on `input_bytes`, and charges the stacks of the new ones.
+    pub fn add_threads(&self, input_bytes: Option<u64>) -> Result<usize> {
+        let each = self.worker_bytes + STACK_BYTES + ROOM_PER_THREAD_BYTES;
+        let allowed = self.options.max_threads().min(system::max_threads(self.pool().limit()));
+        let affordable = (self.bytes_for_threads() / each).min(allowed);
         let worthwhile = input_bytes.map_or(u64::MAX, |bytes| bytes / INPUT_PER_THREAD_BYTES);
-        let usable = self.pool().limit() - MARGIN_BYTES;
-        let affordable = (usable / each).min(self.options.max_threads());
-        worthwhile.min(affordable as u64).max(1) as usize
+        let threads = worthwhile.min(affordable as u64).max(1) as usize;
+        self.usage().threads = threads;
+        self.grow_outside((threads - 1) * STACK_BYTES)?;
+        Ok(threads)
     }
 
-    /// Charges what `threads` take outside the pool. The first is part of the process itself.
-    pub fn charge_threads(&self, threads: usize) -> Result<Reservation> {
-        let charge = self.pool().reserve((threads - 1) * THREAD_BYTES)?;
-        (self.backend.cap)(self.pool().limit() - MARGIN_BYTES - charge.bytes());
-        Ok(charge)
+    /// An empty charge for memory that a decoder takes outside the pool.
+    pub fn charge(&self) -> Charge<'_> {
+        Charge { budget: self, bytes: 0 }
     }
 
-    /// Completes the outcome of a job with what the budget knows.
-    pub fn conclude(&self, outcome: Result<Work>) -> Result<Stats> {
-        Ok(Stats {
-            work: outcome.map_err(|failure| self.explain(failure))?,
+    fn grow_outside(&self, bytes: usize) -> Result<()> {
+        let outside = &mut self.usage().outside;
+        outside.resize(outside.bytes() + bytes)?;
+        (self.backend.cap)(self.pool().limit() - outside.bytes());
+        Ok(())
+    }
+
+    fn shrink_outside(&self, bytes: usize) {
+        let outside = &mut self.usage().outside;
+        let rest = outside.bytes() - bytes;
+        (self.backend.cap)(self.pool().limit() - rest);
+        outside.resize(rest).expect("a reservation can always shrink");
+    }
+
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The figures of a job that has done `work`.
+    pub fn stats(&self, work: Work) -> Stats {
+        Stats {
+            work,
             pages: self.backend.pages.clone(),
-            peak_bytes: (self.pool().peak() - MARGIN_BYTES) as u64,
+            peak_bytes: (self.pool().peak() - PROGRAM_BYTES) as u64,
             spilled_bytes: self.spill.bytes_written(),
-        })
+        }
     }
 
-    fn explain(&self, failure: Failure) -> Failure {
+    /// Restates an error of the library in terms of the flags.
+    pub fn explain(&self, failure: Failure) -> Failure {
         let Failure::Library(error) = failure else { return failure };
-        let folder = name_of(&self.options.spill_dir());
+        let folder = name_of(&self.options.spill_folder());
         Failure::Fatal(match error {
             Error::StoreFull { capacity, .. } => {
                 format!("the spill file would be over {}: raise --max-spill", Size(capacity))
+            }
+            Error::StoreFailed { .. } if let Some(cause) = &self.folder_error => {
+                format!("{cause}: choose another folder with --spill-dir")
             }
             Error::StoreFailed { code, .. } => {
                 let cause = io::Error::from_raw_os_error(code);
@@ -151,7 +178,59 @@ impl<'a> Budget<'a> {
     }
 }
 
-/// The next size that is short to type: there are 16 to each doubling.
-fn next_round_size(bytes: usize) -> usize {
-    (bytes + 1).next_multiple_of(1 << (bytes / 16).max(1).ilog2())
+/// Memory outside the pool, which counts against the limit until this is dropped.
+pub struct Charge<'a> {
+    budget: &'a Budget<'a>,
+    bytes: usize,
+}
+
+impl Charge<'_> {
+    /// Grows to at least `bytes`, for which rows may be spilled. Returns whether it could.
+    pub fn grow_to(&mut self, bytes: usize) -> Result<bool> {
+        let more = bytes.saturating_sub(self.bytes);
+        if more > self.budget.spare_bytes() {
+            return Ok(false);
+        }
+        if more > 0 {
+            self.budget.grow_outside(more)?;
+            self.bytes = bytes;
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        self.budget.shrink_outside(self.bytes);
+    }
+}
+
+/// The spill, and the reason if the default folder cannot be used.
+fn new_spill(options: &Options, pool: &Pool) -> Result<(Spill, Option<io::Error>)> {
+    let mut spill = Spill::builder();
+    if let Compress::Lz4 = options.compress {
+        spill = spill.compression(Compression::Lz4);
+    }
+    if options.encrypt {
+        spill = spill.key(spillmap_std::random_key().context("cannot get a random key")?);
+    }
+    let quota = options.max_spill.map_or(u64::MAX, |size| size.0);
+    match FileStore::new(options.spill_folder()) {
+        Ok(store) => Ok((spill.build(pool, store.quota(quota))?, None)),
+        Err(error) if options.spill_dir.is_none() => Ok((spill.build(pool, NoStore)?, Some(error))),
+        Err(error) => Err(error).context("--spill-dir"),
+    }
+}
+
+/// Stands for a default folder that cannot be used, so that only a job that spills fails.
+struct NoStore;
+
+impl SpillStore for NoStore {
+    fn read_at(&self, _: u64, _: &mut [u8]) -> Result<(), StoreError> {
+        Err(StoreError::new(0))
+    }
+
+    fn write_at(&self, _: u64, _: &[u8]) -> Result<(), StoreError> {
+        Err(StoreError::new(0))
+    }
 }

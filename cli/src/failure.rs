@@ -1,19 +1,41 @@
 //! Why the command stops early.
 
-use std::{fmt::Display, io};
+use std::{
+    error::Error,
+    fmt::{self, Display},
+    io,
+};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+#[derive(Debug)]
 pub enum Failure {
     /// The command line cannot work.
     Usage(String),
     /// The work cannot be done, for the reason given.
     Fatal(String),
-    /// The budget restates these in terms of the flags.
+    /// Unpacking `file` takes `bytes` that the limit cannot spare. The budget names one that can.
+    WindowTooLarge { file: String, bytes: usize },
+    /// An error of the library. The budget restates it in terms of the flags.
     Library(spillmap::Error),
     /// Nobody reads the output any more.
     ClosedPipe,
 }
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Usage(message) | Self::Fatal(message) => f.write_str(message),
+            Self::WindowTooLarge { file, .. } => {
+                write!(f, "{file}: its zstd window does not fit in --memory")
+            }
+            Self::Library(error) => error.fmt(f),
+            Self::ClosedPipe => f.write_str("the output is closed"),
+        }
+    }
+}
+
+impl Error for Failure {}
 
 impl From<spillmap::Error> for Failure {
     fn from(error: spillmap::Error) -> Self {

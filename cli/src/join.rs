@@ -1,31 +1,31 @@
 //! `join`: one thread builds from the right file, and then every thread probes with the left.
 
-use std::{
-    slice,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::slice;
 
-use memchr::memmem::Finder;
 use spillmap::{Join, JoinKind, Page, Row};
 
 use crate::{
     args::{JoinArgs, Kind, Options},
     budget::Budget,
     failure::Result,
-    input::{Lines, Reader, Source},
+    input::{Files, Reader, Separator},
+    job::Job,
     output::{Output, Printer},
     progress::Progress,
     report::{Stats, Work},
     threads::in_parallel,
 };
 
-/// What a thread needs beside its probe.
-struct Kit {
+/// How CSV spells a row of one empty cell, which would otherwise be a blank line.
+const EMPTY_CSV_ROW: &[u8] = b"\"\"";
+
+/// The memory that a thread needs beside its probe.
+struct Scratch {
     buffer: Page,
     print_buffer: Page,
 }
 
-impl Kit {
+impl Scratch {
     fn new(budget: &Budget) -> Result<Self> {
         let print_buffer = budget.pool().page(budget.chunk_bytes)?;
         Ok(Self { buffer: Reader::buffer(budget)?, print_buffer })
@@ -33,55 +33,70 @@ impl Kit {
 }
 
 pub fn run(options: &Options, args: &JoinArgs) -> Result<Stats> {
-    let sources = Source::check_all([args.left.as_path(), &args.right])?;
+    let files = Files::check(&[args.left.clone(), args.right.clone()])?;
+    let separator = Separator::new(args.separator.as_deref(), options.raw);
     let kind = match args.kind {
         Kind::Inner => JoinKind::Inner,
         Kind::Left => JoinKind::Outer,
         Kind::Semi => JoinKind::Semi,
         Kind::Anti => JoinKind::Anti,
     };
-    let (budget, (join, kit)) = Budget::admit(options, |budget| {
-        let join = Join::builder(budget.pool(), &budget.spill, kind);
-        Ok((join.max_record_bytes(budget.max_line).build()?, Kit::new(budget)?))
-    })?;
-    let format = Format {
-        separator: Finder::new(&args.separator),
-        prints_both: matches!(args.kind, Kind::Inner | Kind::Left),
+    let job = Job {
+        shared_bytes: |budget: &Budget| {
+            let padding = if args.kind == Kind::Left { budget.max_line } else { 0 };
+            Reader::bytes(budget, Some(&separator)) + padding
+        },
+        first_worker: |budget: &Budget| {
+            let join = Join::builder(budget.pool(), &budget.spill, kind);
+            Ok((join.max_record_bytes(budget.max_line).build()?, Scratch::new(budget)?))
+        },
     };
-    budget.conclude(work(&budget, &sources, &format, join, kit))
+    job.run(options, |budget, first| work(budget, args, &files, &separator, first))
 }
 
 fn work(
     budget: &Budget,
-    sources: &[Source],
-    format: &Format,
-    mut join: Join,
-    mut kit: Kit,
+    args: &JoinArgs,
+    files: &Files,
+    separator: &Separator,
+    (mut join, mut scratch): (Join, Scratch),
 ) -> Result<Work> {
-    let threads = budget.threads(Source::text_bytes(&sources[..1]));
-    let _charge = budget.charge_threads(threads)?;
-    let progress = Progress::new(sources);
+    let progress = Progress::new(files.stored_bytes, files.has_stdin);
     let output = Output::new(&progress)?;
-    let left = Side::new(budget, &sources[0], &progress, format)?;
-    let right = Side::new(budget, &sources[1], &progress, format)?;
+    let reader = Reader::new(budget, &progress, Some(separator))?;
+    let prints_both = matches!(args.kind, Kind::Inner | Kind::Left);
+    let mut format = Format { separator, prints_both, padding: Page::default() };
 
-    right.for_each_chunk(&mut kit.buffer, |lines| {
-        let rows = lines.map(|line| format.split(line));
-        Ok(join.push_batch(rows.map(|(key, tail)| (key, format.kept_of_right(tail))))?)
+    // The most fields that a right row has after its key.
+    let mut right_width = 1;
+    reader.open(slice::from_ref(&args.right))?;
+    reader.for_each_chunk(&mut scratch.buffer, |lines| {
+        let rows = lines.rows().map(|row| format.split(row)).map(|(key, tail)| {
+            if args.kind == Kind::Left {
+                right_width = right_width.max(separator.count(tail));
+            }
+            (key, if prints_both { tail } else { b"" })
+        });
+        Ok(join.push_batch(rows)?)
     })?;
-    let right_rows = right.finish(&progress);
-
-    let mut workers = vec![(join.finish()?, kit)];
-    for _ in 1..threads {
-        let sibling = workers[0].0.sibling()?;
-        workers.push((sibling, Kit::new(budget)?));
+    format.padding = budget.pool().page(right_width * separator.bytes().len())?;
+    for field in format.padding.chunks_mut(separator.bytes().len()) {
+        field.copy_from_slice(separator.bytes());
     }
 
-    let mut printed = 0;
-    let probed = in_parallel(workers, |(mut probe, Kit { mut buffer, mut print_buffer })| {
+    let left = slice::from_ref(&args.left);
+    reader.open(left)?;
+    let threads = budget.add_threads(Files::check(left)?.text_bytes)?;
+    let mut workers = vec![(join.finish()?, scratch)];
+    for _ in 1..threads {
+        let sibling = workers[0].0.sibling()?;
+        workers.push((sibling, Scratch::new(budget)?));
+    }
+
+    let probed = in_parallel(workers, |(mut probe, Scratch { mut buffer, mut print_buffer })| {
         let mut printer = output.printer(&mut print_buffer);
-        left.for_each_chunk(&mut buffer, |lines| {
-            let mut matches = probe.matches(lines.map(|line| format.split(line)));
+        reader.for_each_chunk(&mut buffer, |lines| {
+            let mut matches = probe.matches(lines.rows().map(|row| format.split(row)));
             while let Some(row) = matches.next_row()? {
                 format.print(&mut printer, &row)?;
             }
@@ -89,12 +104,8 @@ fn work(
         })?;
         Ok((printer.finish()?, (probe.finish()?, print_buffer)))
     })?;
-    let workers = probed.into_iter().map(|(lines, worker)| {
-        printed += lines;
-        worker
-    });
-    let workers = workers.collect();
-    let rows = right_rows + left.finish(&progress);
+    let (printed, workers): (Vec<u64>, _) = probed.into_iter().unzip();
+    let rows = reader.finish();
     progress.end_reading();
 
     let printed_later = in_parallel(workers, |(mut remaining, mut print_buffer)| {
@@ -104,92 +115,45 @@ fn work(
         }
         printer.finish()
     })?;
-    Ok(Work { rows, results: ("results", printed + printed_later.iter().sum::<u64>()), threads })
+    Ok(Work { rows, results: ("results", printed.iter().chain(&printed_later).sum()), threads })
 }
 
-/// How lines become rows, and results become lines.
+/// How rows become keys and values, and results become rows.
 struct Format<'a> {
-    separator: Finder<'a>,
-    /// Whether a result has the fields of both sides, or is the left line.
+    separator: &'a Separator<'a>,
+    /// Whether a result has the fields of both sides, or is the left row.
     prints_both: bool,
+    /// Empty fields, which stand for the right row of a left row that has no match.
+    padding: Page,
 }
 
 impl Format<'_> {
     /// The key, and a tail that is empty or starts with the separator.
     #[inline]
-    fn split<'l>(&self, line: &'l [u8]) -> (&'l [u8], &'l [u8]) {
-        line.split_at(self.separator.find(line).unwrap_or(line.len()))
-    }
-
-    #[inline]
-    fn kept_of_right<'l>(&self, tail: &'l [u8]) -> &'l [u8] {
-        if self.prints_both { tail } else { b"" }
+    fn split<'r>(&self, row: &'r [u8]) -> (&'r [u8], &'r [u8]) {
+        match self.separator.find(row) {
+            Some(at) => row.split_at(at),
+            None if self.separator.csv.is_some() && row == EMPTY_CSV_ROW => (b"", b""),
+            None => (row, b""),
+        }
     }
 
     #[inline]
     fn print(&self, printer: &mut Printer, row: &Row) -> Result<()> {
         let left = row.probe().unwrap_or_default();
         if self.prints_both {
-            let right = row.build().unwrap_or_default();
-            printer.line([row.key(), self.or_separator(left), self.or_separator(right)])
+            let right = row.build().map_or(&self.padding[..], |tail| self.or_separator(tail));
+            printer.line([row.key(), self.or_separator(left), right])
+        } else if self.separator.csv.is_some() && row.key().is_empty() && left.is_empty() {
+            printer.line([EMPTY_CSV_ROW])
         } else {
             printer.line([row.key(), left])
         }
     }
 
+    /// A row that is all key prints one empty field.
     #[inline]
-    fn or_separator<'l>(&'l self, tail: &'l [u8]) -> &'l [u8] {
-        if tail.is_empty() { self.separator.needle() } else { tail }
-    }
-}
-
-/// One of the two files, watched for a sign that it has the separator.
-struct Side<'a> {
-    name: &'a str,
-    reader: Reader<'a>,
-    format: &'a Format<'a>,
-    lacks_separator: AtomicBool,
-}
-
-impl<'a> Side<'a> {
-    fn new(
-        budget: &Budget,
-        source: &'a Source,
-        progress: &'a Progress,
-        format: &'a Format,
-    ) -> Result<Self> {
-        let reader = Reader::new(budget, slice::from_ref(source), progress)?;
-        // A plain list of keys is a usual input to the other kinds.
-        let lacks_separator = AtomicBool::new(format.prints_both);
-        Ok(Self { name: &source.name, reader, format, lacks_separator })
-    }
-
-    fn for_each_chunk(
-        &self,
-        buffer: &mut [u8],
-        mut consume: impl FnMut(Lines<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.reader.for_each_chunk(buffer, |lines| {
-            if self.lacks_separator.load(Ordering::Relaxed)
-                && lines.clone().any(|line| self.format.separator.find(line).is_some())
-            {
-                self.lacks_separator.store(false, Ordering::Relaxed);
-            }
-            consume(lines)
-        })
-    }
-
-    /// Returns the number of lines read.
-    fn finish(self, progress: &Progress) -> u64 {
-        let rows = self.reader.finish();
-        if rows > 0 && self.lacks_separator.into_inner() {
-            progress.warn(format_args!(
-                "{}: no line has the separator {:?}, so each is all key; choose another with \
-                 --separator",
-                self.name,
-                String::from_utf8_lossy(self.format.separator.needle()),
-            ));
-        }
-        rows
+    fn or_separator<'r>(&'r self, tail: &'r [u8]) -> &'r [u8] {
+        if tail.is_empty() { self.separator.bytes() } else { tail }
     }
 }

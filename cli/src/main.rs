@@ -6,11 +6,13 @@ mod budget;
 mod failure;
 mod group;
 mod input;
+mod job;
 mod join;
 mod output;
 mod progress;
 mod report;
 mod size;
+mod system;
 mod threads;
 
 use std::{process::ExitCode, sync::Arc, time::Instant};
@@ -23,20 +25,20 @@ use args::{Args, Command};
 use failure::{Context, Failure, Result};
 
 fn main() -> ExitCode {
-    let (message, status) = match run(&Args::parse()) {
-        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
-        Err(Failure::Usage(message)) => (message, 2),
-        Err(Failure::Fatal(message)) => (message, 1),
-        Err(Failure::Library(error)) => (error.to_string(), 1),
-    };
-    report::say(message);
-    ExitCode::from(status)
+    match run(&Args::parse()) {
+        Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(failure) => {
+            report::say(&failure);
+            ExitCode::from(if let Failure::Usage(_) = failure { 2 } else { 1 })
+        }
+    }
 }
 
 fn run(Args { command, options }: &Args) -> Result<()> {
     let start = Instant::now();
     // With a handler, a write beyond `ulimit -f` fails like any other, and does not kill.
     signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot handle SIGXFSZ")?;
+    options.check()?;
     let stats = match command {
         Command::Count(args) => group::run(options, &args.files, Count, args.order()?),
         Command::Distinct(args) => group::run(options, &args.files, Distinct, args.order()),

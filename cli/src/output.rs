@@ -18,8 +18,8 @@ use crate::{
 const SUBJECT: &str = "cannot write to standard output";
 
 pub struct Output<'a> {
-    /// A plain file, since `Stdout` would search every write for its last newline. With it, the
-    /// bytes written so far.
+    /// Standard output and the number of bytes written to it. It is a plain `File`, since `Stdout`
+    /// would search every write for its last newline.
     file: Mutex<(File, u64)>,
     progress: &'a Progress,
 }

@@ -1,15 +1,12 @@
 //! The progress bar, which appears on a terminal once the work has taken a while.
 
 use std::{
-    fmt::Display,
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Read},
     sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-
-use crate::{input::Source, report};
 
 const DELAY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
@@ -18,7 +15,7 @@ const READING_STREAM: &str = "{spinner} reading: {binary_bytes}, {elapsed}";
 const FINISHING: &str = "{spinner} finishing: {msg} written, {elapsed}";
 
 pub struct Progress {
-    pub bar: ProgressBar,
+    bar: ProgressBar,
     start: Instant,
     /// Whether the bar is yet to be shown.
     pending: AtomicBool,
@@ -26,18 +23,23 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(sources: &[Source]) -> Self {
-        let total: Option<u64> = sources.iter().map(|source| source.stored_bytes).sum();
+    /// `total` is the size of the input, if it is known.
+    pub fn new(total: Option<u64>, reads_stdin: bool) -> Self {
         let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden())
             .with_style(style(if total.is_some() { READING_FILES } else { READING_STREAM }))
             .with_message("0 B")
             .with_finish(ProgressFinish::AndClear);
-        let is_typed = sources.iter().any(Source::is_stdin) && io::stdin().is_terminal();
+        let is_typed = reads_stdin && io::stdin().is_terminal();
         let pending = AtomicBool::new(io::stderr().is_terminal() && !is_typed);
         Self { bar, start: Instant::now(), pending, output_is_terminal: io::stdout().is_terminal() }
     }
 
-    pub fn show_if_due(&self) {
+    /// Counts what is read from `file`.
+    pub fn track(&self, file: impl Read + Send) -> impl Read + Send {
+        Tracked { file, progress: self }
+    }
+
+    fn show_if_due(&self) {
         let is_due = self.pending.load(Ordering::Relaxed) && self.start.elapsed() > DELAY;
         if is_due && self.pending.swap(false, Ordering::Relaxed) {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
@@ -62,9 +64,19 @@ impl Progress {
             self.bar.set_message(indicatif::HumanBytes(total_bytes).to_string());
         }
     }
+}
 
-    pub fn warn(&self, message: impl Display) {
-        self.bar.suspend(|| report::say(format_args!("warning: {message}")));
+struct Tracked<'a, R> {
+    file: R,
+    progress: &'a Progress,
+}
+
+impl<R: Read> Read for Tracked<'_, R> {
+    fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.read(space)?;
+        self.progress.bar.inc(len as u64);
+        self.progress.show_if_due();
+        Ok(len)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the command says on standard error. If that cannot be written, there is no one to tell.
+//! Messages and figures on standard error. A failure to write them is ignored.
 
 use std::{
     fmt::Display,
@@ -13,7 +13,7 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("spillmap: {message}\n").as_bytes());
 }
 
-/// A path as it goes in a message, which it must not break into lines.
+/// A path for a message. Control characters are escaped, so that the message stays one line.
 pub fn name_of(path: &Path) -> String {
     let name = path.to_string_lossy();
     if name.contains(char::is_control) { format!("{path:?}") } else { name.into_owned() }

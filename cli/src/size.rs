@@ -7,9 +7,14 @@ use std::{fmt, str::FromStr};
 pub struct Size(pub u64);
 
 impl Size {
-    /// The size as an amount of memory, of which there is no more than the address space.
+    /// The size as an amount of memory, capped at the address space.
     pub fn in_memory(self) -> usize {
         self.0.min(isize::MAX as u64) as usize
+    }
+
+    /// The next larger size that is short to type: there are 16 to each doubling.
+    pub fn next_round(self) -> Self {
+        Self((self.0 + 1).next_multiple_of(1 << (self.0 / 16).max(1).ilog2()))
     }
 }
 

@@ -23,7 +23,7 @@ pub fn in_parallel<W: Send, R: Send>(
         });
         first.map(step).into_iter().chain(others).collect()
     });
-    // A worker that fails abandons its siblings, whose errors must not hide the cause.
+    // When a worker fails, its siblings get `Abandoned`. Report the first error, not theirs.
     outcomes.sort_by_key(|outcome| matches!(outcome, Err(Failure::Library(Error::Abandoned))));
     outcomes.into_iter().collect()
 }

@@ -30,7 +30,7 @@ impl Cursor for Sorted {
     }
 }
 
-/// A cursor and a copy of its last record, which it lends only until the next call.
+/// A cursor and its current record. That is a copy, as a cursor lends it only until the next call.
 struct Head<C> {
     cursor: C,
     record: Page,
@@ -50,7 +50,7 @@ impl<C: Cursor> Head<C> {
     }
 }
 
-/// The least key is the greatest head, which a `BinaryHeap` keeps on top.
+/// Reversed, since a `BinaryHeap` keeps its greatest item on top, and the merge needs the least key.
 impl<C> Ord for Head<C> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {

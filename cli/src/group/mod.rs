@@ -9,10 +9,11 @@ use std::path::PathBuf;
 use spillmap::{Aggregator, Groups, Page, combine::Combiner};
 
 use crate::{
-    args::Options,
+    args::{Options, Order},
     budget::Budget,
     failure::Result,
-    input::{Reader, Source},
+    input::{Files, Reader},
+    job::Job,
     output::{Output, Printer},
     progress::Progress,
     report::{Stats, Work},
@@ -21,22 +22,15 @@ use crate::{
 use merge::Merge;
 use rank::Ranking;
 
-#[derive(Clone, Copy)]
-pub enum Order {
-    Any,
-    Line,
-    Count { top: Option<usize> },
-}
-
-/// What a thread needs beside its aggregator.
-struct Kit {
+/// The memory that a thread needs beside its aggregator.
+struct Scratch {
     /// Holds chunks of input, and after that one record at a time.
     buffer: Page,
     print_buffer: Page,
     ranking: Option<Ranking>,
 }
 
-impl Kit {
+impl Scratch {
     fn new(budget: &Budget, order: Order) -> Result<Self> {
         let ranking = match order {
             Order::Count { top } => Some(Ranking::new(budget, top)?),
@@ -47,46 +41,50 @@ impl Kit {
     }
 }
 
-pub fn run<C>(options: &Options, files: &[PathBuf], combiner: C, order: Order) -> Result<Stats>
+pub fn run<C>(options: &Options, paths: &[PathBuf], combiner: C, order: Order) -> Result<Stats>
 where
     C: Combiner + Copy,
 {
-    let sources = Source::check_all(files.iter().map(PathBuf::as_path))?;
-    let (budget, first) = Budget::admit(options, |budget| {
-        let aggregator = Aggregator::builder(budget.pool(), &budget.spill, combiner)
-            .max_record_bytes(budget.max_line + size_of::<u64>())
-            .build()?;
-        Ok((aggregator, Kit::new(budget, order)?))
-    })?;
-    budget.conclude(work(&budget, &sources, first, order))
+    let files = Files::check(paths)?;
+    let job = Job {
+        shared_bytes: |budget: &Budget| Reader::bytes(budget, None),
+        first_worker: |budget: &Budget| {
+            let aggregator = Aggregator::builder(budget.pool(), &budget.spill, combiner)
+                .max_record_bytes(budget.max_line + size_of::<u64>())
+                .build()?;
+            Ok((aggregator, Scratch::new(budget, order)?))
+        },
+    };
+    job.run(options, |budget, first| work(budget, paths, &files, first, order))
 }
 
 fn work<C: Combiner + Copy>(
     budget: &Budget,
-    sources: &[Source],
-    first: (Aggregator<C>, Kit),
+    paths: &[PathBuf],
+    files: &Files,
+    first: (Aggregator<C>, Scratch),
     order: Order,
 ) -> Result<Work> {
-    let threads = budget.threads(Source::text_bytes(sources));
-    let _charge = budget.charge_threads(threads)?;
+    let progress = Progress::new(files.stored_bytes, files.has_stdin);
+    let output = Output::new(&progress)?;
+    let reader = Reader::new(budget, &progress, None)?;
+    reader.open(paths)?;
+
+    let threads = budget.add_threads(files.text_bytes)?;
     let mut workers = vec![first];
     for _ in 1..threads {
         let sibling = workers[0].0.sibling()?;
-        workers.push((sibling, Kit::new(budget, order)?));
+        workers.push((sibling, Scratch::new(budget, order)?));
     }
-
-    let progress = Progress::new(sources);
-    let output = Output::new(&progress)?;
-    let reader = Reader::new(budget, sources, &progress)?;
-    let workers = in_parallel(workers, |(mut aggregator, mut kit)| {
-        reader.for_each_chunk(&mut kit.buffer, |lines| {
+    let workers = in_parallel(workers, |(mut aggregator, mut scratch)| {
+        reader.for_each_chunk(&mut scratch.buffer, |lines| {
             Ok(aggregator.push_batch(lines.map(|line| (line, [])))?)
         })?;
         let groups = match order {
             Order::Line => aggregator.finish_sorted(),
             Order::Any | Order::Count { .. } => aggregator.finish(),
         };
-        Ok((groups?, kit))
+        Ok((groups?, scratch))
     })?;
     let rows = reader.finish();
     progress.end_reading();
@@ -113,25 +111,29 @@ fn print_group(printer: &mut Printer, line: &[u8], state: &[u8]) -> Result<()> {
     }
 }
 
-// Each of these returns the number of groups.
-
-fn print_as_they_come<C: Combiner>(workers: Vec<(Groups<C>, Kit)>, output: &Output) -> Result<u64> {
-    let printed = in_parallel(workers, |(mut groups, Kit { buffer, mut print_buffer, .. })| {
-        drop(buffer);
-        let mut printer = output.printer(&mut print_buffer);
-        while let Some((line, state)) = groups.next_record()? {
-            print_group(&mut printer, line, state)?;
-        }
-        printer.finish()
-    })?;
+/// Each thread prints its own groups. Returns the number of groups.
+fn print_as_they_come<C: Combiner>(
+    workers: Vec<(Groups<C>, Scratch)>,
+    output: &Output,
+) -> Result<u64> {
+    let printed =
+        in_parallel(workers, |(mut groups, Scratch { buffer, mut print_buffer, .. })| {
+            drop(buffer);
+            let mut printer = output.printer(&mut print_buffer);
+            while let Some((line, state)) = groups.next_record()? {
+                print_group(&mut printer, line, state)?;
+            }
+            printer.finish()
+        })?;
     Ok(printed.iter().sum())
 }
 
-fn print_by_line<C: Combiner>(workers: Vec<(Groups<C>, Kit)>, output: &Output) -> Result<u64> {
+/// Merges the threads' groups, which are sorted by line. Returns the number of groups.
+fn print_by_line<C: Combiner>(workers: Vec<(Groups<C>, Scratch)>, output: &Output) -> Result<u64> {
     let mut print_buffer = Page::default();
-    let cursors = workers.into_iter().map(|(groups, kit)| {
-        print_buffer = kit.print_buffer;
-        (groups, kit.buffer)
+    let cursors = workers.into_iter().map(|(groups, scratch)| {
+        print_buffer = scratch.print_buffer;
+        (groups, scratch.buffer)
     });
     let merge = Merge::new(cursors.collect())?;
     let mut printer = output.printer(&mut print_buffer);
@@ -139,29 +141,30 @@ fn print_by_line<C: Combiner>(workers: Vec<(Groups<C>, Kit)>, output: &Output) -
     printer.finish()
 }
 
+/// Each thread sorts its groups by count, and the results are merged. Returns the number of groups.
 fn print_by_count<C: Combiner>(
-    workers: Vec<(Groups<C>, Kit)>,
+    workers: Vec<(Groups<C>, Scratch)>,
     output: &Output,
     top: Option<usize>,
 ) -> Result<u64> {
     let threads = workers.len();
-    let ranked = in_parallel(workers, |(mut groups, mut kit)| {
-        let mut ranking = kit.ranking.take().expect("a kit for this order has a ranking");
+    let ranked = in_parallel(workers, |(mut groups, mut scratch)| {
+        let mut ranking = scratch.ranking.take().expect("the scratch for this order has a ranking");
         ranking.share_among(threads);
         let mut seen = 0;
         while let Some((line, state)) = groups.next_record()? {
-            ranking.push(count_in(state).unwrap_or(1), line, &mut kit.buffer)?;
+            ranking.push(count_in(state).unwrap_or(1), line, &mut scratch.buffer)?;
             seen += 1;
         }
         drop(groups);
-        Ok((ranking.finish()?, kit, seen))
+        Ok((ranking.finish()?, scratch, seen))
     })?;
 
     let (mut print_buffer, mut groups) = (Page::default(), 0);
-    let cursors = ranked.into_iter().map(|(sorted, kit, seen)| {
-        print_buffer = kit.print_buffer;
+    let cursors = ranked.into_iter().map(|(sorted, scratch, seen)| {
+        print_buffer = scratch.print_buffer;
         groups += seen;
-        (sorted, kit.buffer)
+        (sorted, scratch.buffer)
     });
     let merge = Merge::new(cursors.collect())?;
     let mut printer = output.printer(&mut print_buffer);

@@ -29,13 +29,13 @@ impl Ranking {
     #[inline]
     pub fn push(&mut self, count: u64, line: &[u8], scratch: &mut [u8]) -> Result<()> {
         let key = encode(count, line, scratch);
-        if !self.shortlist.as_mut().is_some_and(|shortlist| shortlist.settles(key)) {
+        if !self.shortlist.as_mut().is_some_and(|shortlist| shortlist.offer(key)) {
             self.sorter.push(key, b"")?;
         }
         Ok(())
     }
 
-    /// Gives keys for [`decode`], the best first.
+    /// Gives keys for [`decode`], the largest count first.
     pub fn finish(mut self) -> Result<Sorted> {
         for key in self.shortlist.iter().flat_map(Shortlist::keys) {
             self.sorter.push(key, b"")?;

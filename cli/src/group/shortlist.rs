@@ -1,7 +1,8 @@
-//! The keys that may yet be among the least few of a stream.
+//! Keeps the `top` smallest keys of a stream, and some others, without sorting.
 //!
-//! They are appended to a page of the pool. When that is full the least are selected into a new
-//! page of twice their size, and the greatest of those turns later keys away.
+//! Keys are appended to a page of the pool. When that is full, the `top` smallest are selected into
+//! a new page of twice their size. The largest of those is the cutoff: later keys above it cannot
+//! be among the smallest, and are dropped.
 
 use std::iter;
 
@@ -19,7 +20,7 @@ pub struct Shortlist {
     /// Keys, each after its length.
     page: Page,
     len: usize,
-    /// Where a key starts that is no less than `top` of those in the page.
+    /// Where the cutoff key starts in the page, once there is one.
     cutoff: Option<usize>,
 }
 
@@ -29,9 +30,10 @@ impl Shortlist {
         Self { pool: pool.clone(), top, max_bytes, page: Page::default(), len: 0, cutoff: None }
     }
 
-    /// Keeps `key`, or finds that `top` others are less. `false` if it needs room and has none.
+    /// Keeps `key`, or drops it if `top` others are smaller. Returns `false` if it should be kept
+    /// and there is no room, so that the caller must keep it.
     #[inline]
-    pub fn settles(&mut self, key: &[u8]) -> bool {
+    pub fn offer(&mut self, key: &[u8]) -> bool {
         if self.top == 0 || self.cutoff.is_some_and(|start| key > self.key_at(start)) {
             return true;
         }

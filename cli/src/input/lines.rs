@@ -1,16 +1,31 @@
-//! Splits a chunk into lines.
+//! Splits a chunk into lines, or into rows of CSV.
 
+use std::iter;
+
+use memchr::memchr_iter;
 use wide::u8x16;
 
 const BLOCK_BYTES: usize = 64;
 
-/// The lines of a chunk that ends in LF, without their endings.
+/// Describes the whole rows that lie at the start of a buffer.
+#[derive(Clone, Copy)]
+pub struct Chunk {
+    pub len: usize,
+    pub rows: u64,
+    /// Whether a CR before an LF is part of the ending.
+    pub strips_cr: bool,
+    /// Whether some row of CSV has more than one line.
+    pub has_quoted_lf: bool,
+}
+
+/// The lines of a chunk, without their endings.
 ///
 /// It finds all the LFs of a block at once: lines are often shorter than a call to `memchr`.
 #[derive(Clone)]
 pub struct Lines<'a> {
     chunk: &'a [u8],
     strips_cr: bool,
+    has_quoted_lf: bool,
     line_start: usize,
     block_start: usize,
     /// A bit for each LF of the block that is still ahead.
@@ -18,8 +33,32 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub(super) fn new(chunk: &'a [u8], strips_cr: bool) -> Self {
-        Self { chunk, strips_cr, line_start: 0, block_start: 0, newlines: newlines_in(chunk) }
+    pub(super) fn new(buffer: &'a [u8], chunk: Chunk) -> Self {
+        let Chunk { len, strips_cr, has_quoted_lf, .. } = chunk;
+        let (chunk, newlines) = (&buffer[..len], newlines_in(&buffer[..len]));
+        Self { chunk, strips_cr, has_quoted_lf, line_start: 0, block_start: 0, newlines }
+    }
+
+    /// The rows of the chunk. Only in CSV can one have several lines.
+    pub fn rows(mut self) -> impl Iterator<Item = &'a [u8]> {
+        iter::from_fn(move || if self.has_quoted_lf { self.next_csv_row() } else { self.next() })
+    }
+
+    /// The rows of a chunk that may be CSV, and has not been parsed.
+    pub(super) fn csv_rows(self) -> impl Iterator<Item = &'a [u8]> {
+        Self { has_quoted_lf: true, ..self }.rows()
+    }
+
+    /// Takes lines until their quotes pair up, or the chunk ends.
+    fn next_csv_row(&mut self) -> Option<&'a [u8]> {
+        let (start, mut end, mut quotes) = (self.line_start, None, 0);
+        while end.is_none() || quotes % 2 == 1 {
+            let line_start = self.line_start;
+            let Some(line) = self.next() else { break };
+            end = Some(line_start + line.len());
+            quotes += memchr_iter(b'"', line).count();
+        }
+        Some(&self.chunk[start..end?])
     }
 }
 

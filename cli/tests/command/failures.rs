@@ -2,10 +2,7 @@
 
 use std::{io::Write, process::Stdio};
 
-use crate::{
-    harness::{Sandbox, gzip},
-    model,
-};
+use crate::{harness::Sandbox, model};
 
 const JOBS: [&str; 4] = ["count", "count --sort count", "distinct --sort line", "join text"];
 
@@ -21,24 +18,6 @@ fn a_bad_file_is_named_before_anything_is_read() {
     sandbox.run("join absent - </dev/zero").exits(1).says(&["absent", "No such file"]);
     sandbox.run("distinct - spill </dev/zero").exits(1).says(&["spill", "is a directory"]);
     sandbox.run("count 'two\nlines'").exits(1).says(&[r"two\nlines"]);
-}
-
-#[test]
-fn a_damaged_archive_gives_no_answer() {
-    let whole = gzip(&model::text(8, 20_000));
-    let mut flipped = whole.clone();
-    flipped[whole.len() / 2] ^= 1;
-    let with_garbage = [&whole[..], b"and then some garbage"].concat();
-    let (half, all_but_one) = (&whole[..whole.len() / 2], &whole[..whole.len() - 1]);
-    for bytes in
-        [b"", &whole[..5], half, all_but_one, &flipped, &with_garbage, b"just plain text\n"]
-    {
-        let sandbox = Sandbox::with(&[("input.gz", bytes)]);
-        for flags in ["", "--raw"] {
-            let run = sandbox.run(&format!("count {flags} input.gz"));
-            assert!(run.exits(1).says(&["input.gz", "damaged gzip"]).stdout.is_empty());
-        }
-    }
 }
 
 #[test]
@@ -66,10 +45,36 @@ fn bad_usage_is_status_2() {
 
 #[test]
 fn the_spill_folder_is_the_flag_or_else_tmpdir() {
-    let sandbox = Sandbox::with(&[]);
-    sandbox.shell("TMPDIR=absent spillmap count").exits(1).says(&["absent", "--spill-dir"]);
-    sandbox.shell("TMPDIR=absent spillmap count --spill-dir spill").succeeds();
+    let sandbox = with_large_text();
+    let run = |flags| sandbox.shell(&format!("TMPDIR=absent spillmap count --memory 2M {flags}"));
+    run("text").exits(1).says(&["absent", "--spill-dir", "No such file"]);
+    run("text --spill-dir spill").succeeds();
     sandbox.run("count --spill-dir missing").exits(1).says(&["missing", "No such file"]);
+}
+
+#[test]
+fn the_default_spill_folder_is_needed_only_to_spill() {
+    let run = Sandbox::with(&[]).shell("echo a | TMPDIR=/nonexistent spillmap count");
+    run.prints(b"1\ta\n").is_quiet();
+}
+
+#[test]
+fn an_input_cannot_be_the_output() {
+    let sandbox = Sandbox::with(&[("f", b"a\t1\n"), ("g", b"a\t2\n")]);
+    sandbox.shell("ln f link").succeeds();
+    for job in ["join f g >>f", "join g f >>f", "count g link >>f", "count <f >>f"] {
+        sandbox.run(job).exits(2).says(&["is also the output"]);
+        sandbox.shell("cat f").prints(b"a\t1\n");
+    }
+    sandbox.run("distinct f >f").exits(2).says(&["f is also the output"]);
+    sandbox.run("count /dev/null >/dev/null").succeeds();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn encryption_is_refused_where_memory_is_a_file() {
+    let run = Sandbox::with(&[]).run("count --encrypt --backend mmap");
+    run.exits(2).says(&["--encrypt", "--backend mmap"]);
 }
 
 #[test]

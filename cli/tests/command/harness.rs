@@ -111,6 +111,17 @@ impl Run {
         self
     }
 
+    /// It failed on a file's content, printed nothing, and named `--raw` beside all of `words`.
+    #[track_caller]
+    pub fn refuses(&self, words: &[&str]) -> &Self {
+        self.exits(1).says(words).says(&["--raw"]).assert_same(lines(&self.stdout), Vec::new())
+    }
+
+    /// The limit that an error ends with.
+    pub fn named_limit(&self) -> &str {
+        self.stderr.split_whitespace().last().unwrap()
+    }
+
     /// The number that follows `label` and a colon on standard error, as in `--stats`.
     #[track_caller]
     pub fn stat(&self, label: &str) -> u64 {
@@ -128,5 +139,15 @@ fn lines(text: &[u8]) -> Vec<&[u8]> {
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// One frame with a checksum and a window of `1 << window_log` bytes, as a pipe to `zstd` gives.
+pub fn zstd(bytes: &[u8], window_log: u32) -> Vec<u8> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.include_checksum(true).unwrap();
+    encoder.window_log(window_log).unwrap();
+    encoder.write_all(bytes).unwrap();
+    encoder.flush().unwrap();
     encoder.finish().unwrap()
 }

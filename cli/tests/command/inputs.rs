@@ -43,8 +43,8 @@ fn a_mark_alone_is_an_empty_file() {
 
 #[test]
 fn other_bytes_are_data() {
-    let sandbox = Sandbox::with(&[("odd", b"\xef\xbb\xbf\xe9t\xe9\na\0b\na\rb\n a \nb\r\r\nc\r")]);
-    let expected = b" a \na\0b\na\rb\nb\r\nc\r\n\xe9t\xe9\n";
+    let sandbox = Sandbox::with(&[("odd", b"\xef\xbb\xbf\xe9t\xe9\na\rb\n a \nb\r\r\nc\r")]);
+    let expected = b" a \na\rb\nb\r\nc\r\n\xe9t\xe9\n";
     sandbox.run("distinct --sort line odd").prints(expected).is_quiet();
 }
 
@@ -69,23 +69,90 @@ fn crlf_is_an_ending_wherever_a_read_stops() {
 }
 
 #[test]
-fn a_file_that_is_probably_not_lines_is_reported_and_left_as_it_is() {
-    let files: [(&str, &[u8], &str); 5] = [
-        ("mac", b"a\rb\ra\r", "CR alone"),
-        ("little", &utf16("one\ntwo\n", u16::to_le_bytes), "UTF-16"),
-        ("big", &utf16("one\ntwo\n", u16::to_be_bytes), "UTF-16"),
-        ("wider", b"\0\0\xfe\xff\0\0\0a\0\0\0\n", "UTF-32"),
-        ("packed", &gzip(b"a\n"), "gzip"),
-    ];
-    for (name, bytes, cause) in files {
-        let sandbox = Sandbox::with(&[(name, bytes)]);
-        let expected = model::counted(&model::groups(bytes));
-        let run = |flags| sandbox.run(&format!("count --sort line {flags} {name}"));
-        run("").prints(&expected).says(&["warning", name, cause, "--raw"]);
-        run("--raw").prints(&expected).is_quiet();
+fn lines_may_end_in_cr_alone() {
+    let mac = CLEAN.replace('\n', "\r");
+    let wide = utf16(&format!("\u{feff}{mac}"), u16::to_le_bytes);
+    let sandbox = Sandbox::with(&[("mac", mac.as_bytes()), ("wide", &wide)]);
+    sandbox.run("count --sort line mac").prints(COUNTS).is_quiet();
+    sandbox.run("count --sort line wide").prints(COUNTS);
+    sandbox.run("distinct --raw mac").prints(format!("{mac}\n").as_bytes());
+}
+
+#[test]
+fn cr_ends_lines_only_where_the_first_64k_have_no_lf() {
+    let (many, long) = ("a\r".repeat(32 << 10), "x".repeat(70_000));
+    for (text, expected) in [
+        (format!("{many}b\r\nb\nb"), "32768\ta\n3\tb\n".into()),
+        (format!("{}\nb\rb\n", &many[1..]), format!("1\t{}\n1\tb\rb\n", &many[1..many.len() - 1])),
+        (format!("{long}\rb\rb\r"), format!("2\tb\n1\t{long}\n")),
+        (format!("{long}\nb\rb\n"), format!("1\tb\rb\n1\t{long}\n")),
+        (format!("{long}\r\nb\rb\r\n"), format!("1\tb\rb\n1\t{long}\n")),
+    ] {
+        let sandbox = Sandbox::with(&[("text", text.as_bytes())]);
+        sandbox.run("count --sort line text").prints(expected.as_bytes());
+        let piped = "dd if=text bs=251 2>&- | spillmap count --sort line";
+        sandbox.shell(piped).prints(expected.as_bytes());
     }
-    let sandbox = Sandbox::with(&[("mac", &b"line\r".repeat(100))]);
-    sandbox.run("count --max-line 99 mac").exits(1).says(&["line 1", "CR alone"]);
+}
+
+#[test]
+fn marked_files_may_be_concatenated() {
+    let marked = format!("\u{feff}{CLEAN}");
+    let sandbox = Sandbox::with(&[
+        ("plain", CLEAN.as_bytes()),
+        ("empty", "\u{feff}".as_bytes()),
+        ("eight", marked.as_bytes()),
+        ("little", &utf16(&marked, u16::to_le_bytes)),
+        ("big", &utf16(&marked, u16::to_be_bytes)),
+    ]);
+    let cat = |files| sandbox.shell(&format!("cat {files} | spillmap count --sort line"));
+    for files in ["eight eight", "plain eight", "eight empty eight", "little little", "big big"] {
+        cat(files).prints("2\t\n4\tné\n2\t😀 x\n".as_bytes()).is_quiet();
+    }
+    for files in ["eight little", "little big", "big little", "little eight", "big eight"] {
+        // The first KiB has the NULs of UTF-16 after UTF-8, which is a refusal too.
+        cat(files).refuses(&["standard input"]);
+    }
+    cat("big little").refuses(&["line 5", "another encoding"]);
+}
+
+#[test]
+fn a_mark_is_dropped_only_at_the_start_of_a_line_wherever_a_read_stops() {
+    let text = "\u{feff}abc\n\u{feff}\u{feff}abc\r\n".repeat(30_000) + "\u{feff}\n\u{feff}";
+    let sandbox = Sandbox::with(&[("marks", text.as_bytes()), ("inner", "a\u{feff}b".as_bytes())]);
+    let run = sandbox.shell("dd if=marks bs=251 2>&- | spillmap count --sort line --max-line 5");
+    run.prints(b"1\t\n60000\tabc\n");
+    sandbox.run("distinct inner").prints("a\u{feff}b\n".as_bytes());
+}
+
+#[test]
+fn wide_text_that_cannot_be_told_for_sure_is_refused() {
+    for text in ["one\ntwo\n", "один\nдва\n", "第一行\n第二行\n"] {
+        let utf32 = |text: &str, bytes_of: fn(u32) -> [u8; 4]| {
+            text.chars().map(u32::from).flat_map(bytes_of).collect()
+        };
+        let marked = format!("\u{feff}{text}");
+        for bytes in [
+            utf16(text, u16::to_le_bytes),
+            utf16(text, u16::to_be_bytes),
+            utf32(text, u32::to_le_bytes),
+            utf32(&marked, u32::to_le_bytes),
+            utf32(&marked, u32::to_be_bytes),
+        ] {
+            let sandbox = Sandbox::with(&[("wide", &bytes)]);
+            sandbox.run("count wide").refuses(&["wide", "UTF-16", "UTF-32"]);
+            let expected = model::counted(&model::groups(&bytes));
+            sandbox.run("count --raw --sort line wide").prints(&expected).is_quiet();
+        }
+    }
+}
+
+#[test]
+fn a_nul_after_the_first_kib_is_data() {
+    let text = |len| [&vec![b'x'; len][..], b"\0\n"].concat();
+    let sandbox = Sandbox::with(&[("early", &text(1023)), ("late", &text(1024))]);
+    sandbox.run("distinct early").refuses(&["NUL"]);
+    sandbox.run("distinct late").prints(&text(1024)).is_quiet();
 }
 
 #[test]
@@ -126,12 +193,12 @@ fn max_line_follows_the_limit_up_to_4m() {
 
 #[test]
 fn the_first_long_line_is_named_whatever_the_threads() {
-    let (text, long) = (model::text(6, 200_000), [&[b'x'; 1001][..], b"\n"].concat());
+    let (text, long) = (model::text(6, 200_000), [&[b'x'; 2001][..], b"\n"].concat());
     let faulty = [&text[..], &long, &text[..100], &long, &text, &long].concat();
     let sandbox = Sandbox::with(&[("sound", &text), ("faulty", &faulty)]);
     for job in ["count sound faulty", "join --kind semi faulty sound"] {
         for threads in [1, 6] {
-            let run = sandbox.run(&format!("{job} --max-line 1000 --threads {threads}"));
+            let run = sandbox.run(&format!("{job} --max-line 2000 --threads {threads}"));
             run.exits(1).says(&["faulty: line 200002 ", "--max-line"]);
         }
     }

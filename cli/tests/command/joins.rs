@@ -7,7 +7,7 @@ fn each_kind_prints_its_fields() {
     let (left, right) = (b"a\t1\tx\nb\t2\nc\nd\t\ne\n", b"a\tA\na\tB\tC\nc\tD\nd\nz\tZ\n");
     let sandbox = Sandbox::with(&[("left", left), ("right", right)]);
     let inner = "a\t1\tx\tA\na\t1\tx\tB\tC\nc\t\tD\nd\t\t\n";
-    let outer = format!("{inner}b\t2\t\ne\t\t\n");
+    let outer = format!("{inner}b\t2\t\t\ne\t\t\t\n");
     sandbox.run("join left right").prints_in_any_order(inner.as_bytes()).is_quiet();
     sandbox.run("join --kind left left right").prints_in_any_order(outer.as_bytes());
     sandbox.run("join --kind semi left right").prints_in_any_order(b"a\t1\tx\nc\nd\t\n");
@@ -67,12 +67,48 @@ fn the_separator_is_any_one_character() {
 }
 
 #[test]
-fn a_file_without_the_separator_is_reported_where_rests_are_printed() {
-    let sandbox = Sandbox::with(&[("commas", b"a,1\n"), ("tabs", b"x\na\t2\n"), ("empty", b"")]);
-    sandbox.run("join commas tabs").prints(b"").says(&["commas", "--separator"]);
-    sandbox.run("join --kind left tabs commas").succeeds().says(&["commas", "--separator"]);
-    sandbox.run("join --kind anti commas tabs").prints(b"a,1\n").is_quiet();
-    sandbox.run("join tabs empty").prints(b"").is_quiet();
+fn a_file_with_another_separator_is_refused_by_every_kind() {
+    for (used, name, given) in [
+        (",", "a comma", "\t"),
+        (";", "a semicolon", ","),
+        ("|", "a bar", " "),
+        ("\t", "a tab", ";"),
+    ] {
+        let wrong = format!("\"a\"{used}1\n\nb{used}\"two\nlines\"\n");
+        let right = format!("a{given}2\n");
+        let sandbox = Sandbox::with(&[("wrong", wrong.as_bytes()), ("right", right.as_bytes())]);
+        for kind in ["inner", "left", "semi", "anti"] {
+            let job = format!("join --kind {kind} --separator '{given}'");
+            for files in ["wrong right", "right wrong"] {
+                sandbox.run(&format!("{job} {files}")).refuses(&["wrong: ", name, "--separator"]);
+                sandbox.run(&format!("{job} --raw {files}")).succeeds().is_quiet();
+            }
+        }
+    }
+    let sandbox = Sandbox::with(&[("prices", b"\"Oslo, NO\";1\n")]);
+    sandbox.run("join --separator , prices prices").refuses(&["a semicolon"]);
+}
+
+#[test]
+fn spaces_are_refused_only_in_both_files_and_with_no_separator_given() {
+    let sandbox = Sandbox::with(&[("names", b"a b\nc d\n"), ("table", b"a b\t1\n")]);
+    sandbox.run("join names names").refuses(&["a space", "--separator ' '"]);
+    sandbox.run(r"join --kind anti --separator '\t' names names").prints(b"").is_quiet();
+    sandbox.run("join --kind semi table names").prints(b"a b\t1\n").is_quiet();
+    sandbox.run("join --kind anti names table").prints(b"c d\n").is_quiet();
+}
+
+#[test]
+fn a_list_of_keys_needs_no_separator() {
+    let sandbox = Sandbox::with(&[
+        ("keys", b"Oslo, NO\nNew York\nRome\n"),
+        ("table", b"Oslo, NO\t1\nParis\t2\n"),
+        ("quoted", b"\"Oslo, NO\"\n"),
+    ]);
+    sandbox.run("join --kind semi table keys").prints(b"Oslo, NO\t1\n").is_quiet();
+    sandbox.run("join keys table").prints(b"Oslo, NO\t\t1\n").is_quiet();
+    sandbox.run("join --kind anti keys keys").prints(b"").is_quiet();
+    sandbox.run("join --kind semi --separator , quoted quoted").prints(b"\"Oslo, NO\"\n");
 }
 
 #[test]

@@ -26,7 +26,8 @@ fn two_megabytes_do_for_every_job_with_every_codec_and_backend() {
     let (sandbox, jobs) = jobs();
     for (job, expected) in jobs {
         for backend in BACKENDS {
-            let flags = format!("--memory 2M --compress lz4 --encrypt --backend {backend} --stats");
+            let encrypt = if *backend == "mmap" { "" } else { "--encrypt" };
+            let flags = format!("--memory 2M --compress lz4 {encrypt} --backend {backend} --stats");
             let run = sandbox.shell(&format!("ulimit -n 16; exec spillmap {job} {flags}"));
             assert!(run.prints_in_any_order(&expected).stat("peak memory") <= 2 << 20);
             assert!(run.stat("spilled") > 0);
@@ -42,13 +43,46 @@ fn the_minimum_that_is_named_works() {
             let run = |memory: &str| sandbox.run(&format!("{job} {flags} --memory {memory}"));
             let refused = run("16");
             refused.exits(2).says(&["--memory 16B", "minimum"]);
-            let minimum = refused.stderr.split_whitespace().last().unwrap();
+            let minimum = refused.named_limit();
             run(minimum).prints_in_any_order(&expected);
 
             let bytes = parse_size::Config::new().with_binary().parse_size(minimum).unwrap();
             run(&(bytes * 9 / 10).to_string()).exits(2).says(&[minimum]);
         }
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_default_limit_fits_a_ulimit() {
+    let sandbox = Sandbox::with(&[]);
+    for limit in ["-v 24000", "-v 60000", "-d 30000", "-v 300000"] {
+        let job = format!("ulimit {limit}; exec spillmap count --top 1 --threads 8");
+        sandbox.shell(&format!("seq 3000000 | ({job})")).prints(b"1\t1\n");
+    }
+}
+
+/// The cgroup is a stand-in: files in a mount that only this test sees.
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs user namespaces; .ci/command-at-scale runs it"]
+fn the_default_limit_fits_a_cgroup() {
+    let script = br#"
+        mount -t tmpfs tmpfs /proc && mkdir -p /proc/$$ group/job && ln -s $$ /proc/self
+        cp meminfo stat /proc && cp own-stat /proc/$$/stat && echo 0::/job >/proc/$$/cgroup
+        echo "1 1 0:1 / $PWD/group rw - cgroup2 cgroup2 rw" >/proc/$$/mountinfo
+        for folder in group group/job; do
+            echo max >$folder/memory.max; echo 0 >$folder/memory.current
+            echo anon 0 >$folder/memory.stat
+        done
+        echo 33554432 >group/memory.max
+        exec spillmap count --stats --top 1 numbers"#;
+    let run = Sandbox::with(&[("script", script)]).shell(
+        "cat /proc/meminfo >meminfo; cat /proc/stat >stat; cat /proc/self/stat >own-stat
+         seq 2000000 >numbers; unshare -Urm sh script",
+    );
+    assert!(run.prints(b"1\t1\n").stat("peak memory") <= 16 << 20);
+    assert!(run.stat("spilled") > 0);
 }
 
 #[test]
@@ -89,6 +123,7 @@ mod observed {
     };
 
     use super::*;
+    use crate::harness::zstd;
 
     #[test]
     fn encryption_keeps_the_input_out_of_the_spill_file() {
@@ -111,25 +146,43 @@ mod observed {
         }
     }
 
+    /// Runs a job whose output is larger than a pipe, and checks its peak against `limit`.
+    #[track_caller]
+    fn assert_resident_bound(sandbox: &Sandbox, job: &str, limit: &str) {
+        let limit_kib = parse_size::Config::new().with_binary().parse_size(limit).unwrap() >> 10;
+        // The bound is for release builds. The code of a debug build is over a megabyte larger.
+        let bound_kib = limit_kib + 4096 + if cfg!(debug_assertions) { 1536 } else { 0 };
+        let mut command = sandbox.command(&format!("exec spillmap {job} --memory {limit}"));
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let status = format!("/proc/{}/status", child.id());
+        let (mut output, mut peak_kib) = (child.stdout.take().unwrap(), 0);
+        while output.read(&mut [0; 64 << 10]).unwrap() > 0 {
+            peak_kib = peak_kib.max(resident_kib(&fs::read_to_string(&status).unwrap()));
+        }
+        assert!(child.wait().unwrap().success());
+        assert!((4 << 10..=bound_kib).contains(&peak_kib), "{job} in {limit}: {peak_kib} KiB");
+    }
+
     #[test]
     fn resident_memory_stays_within_the_limit_and_four_megabytes() {
-        // The bound is for release builds. The code of a debug build is over a megabyte larger.
-        let bound_kib = (20 << 10) + if cfg!(debug_assertions) { 1536 } else { 0 };
-        let sandbox = Sandbox::with(&[("text", &model::table(11, 700_000))]);
-        for job in ["count text", "count --top 30000 text", "join text text"] {
+        let text = model::table(11, 700_000);
+        let sandbox = Sandbox::with(&[("text", &text), ("packed", &zstd(&text, 22))]);
+        for job in ["count text packed", "count --top 30000 text", "join packed text"] {
             for backend in BACKENDS {
-                let flags = format!("--memory 16M --threads 8 --backend {backend}");
-                let mut command = sandbox.command(&format!("exec spillmap {job} {flags}"));
-                let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-                let status = format!("/proc/{}/status", child.id());
-                let (mut output, mut peak_kib) = (child.stdout.take().unwrap(), 0);
-                while output.read(&mut [0; 64 << 10]).unwrap() > 0 {
-                    peak_kib = peak_kib.max(resident_kib(&fs::read_to_string(&status).unwrap()));
-                }
-                assert!(child.wait().unwrap().success());
-                assert!((4 << 10..=bound_kib).contains(&peak_kib), "{job} {flags}: {peak_kib} KiB");
+                let job = format!("{job} --threads 8 --backend {backend}");
+                assert_resident_bound(&sandbox, &job, "16M");
             }
         }
+    }
+
+    #[test]
+    fn very_many_files_are_inside_the_limit_that_is_named() {
+        let text = model::table(14, 400_000);
+        let sandbox = Sandbox::with(&[("text", &text), ("one-of-many.log", b"a\n")]);
+        let job = "count text $(yes one-of-many.log | head -n 20000)";
+        let refused = sandbox.run(&format!("{job} --memory 2M"));
+        refused.exits(2).says(&["--memory 2M", "minimum"]);
+        assert_resident_bound(&sandbox, job, refused.named_limit());
     }
 
     /// The peak of the resident set, and explicit huge pages, which that leaves out.

@@ -1,5 +1,7 @@
 //! Runs the `spillmap` command as a user would, and compares what it prints with a plain model.
 
+mod archives;
+mod csv;
 mod failures;
 mod groups;
 mod harness;

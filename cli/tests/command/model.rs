@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use fastrand::Rng;
 
-/// Lines of many lengths and of all bytes but CR, with counts from one to thousands.
+/// Lines of many lengths and of all bytes but CR and one of the byte order mark's, with counts
+/// from one to thousands.
 pub fn text(seed: u64, rows: usize) -> Vec<u8> {
     let mut rng = Rng::with_seed(seed);
     let mut text = Vec::new();
@@ -13,10 +14,10 @@ pub fn text(seed: u64, rows: usize) -> Vec<u8> {
         let mut key = Rng::with_seed(rng.u64(..keys));
         let len = if key.u8(..) == 0 { key.usize(..400) } else { key.usize(..40) };
         let bytes = (0..len).map(|_| key.u8(..));
-        text.extend(bytes.filter(|byte| !b"\r\n".contains(byte)).chain([b'\n']));
+        text.extend(bytes.filter(|byte| !b"\r\n\xbb".contains(byte)).chain([b'\n']));
     }
-    // So that no seed starts a file with a byte order mark.
-    [b"first\n", &text[..]].concat()
+    // So that no seed puts a NUL in the first KiB.
+    [&[b'='; 1024][..], b"\n", &text].concat()
 }
 
 /// Rows for a join: repeated keys, a heavy one, empty keys and rests, and lines that are all key.
@@ -65,13 +66,15 @@ pub fn joined(kind: &str, left: &[u8], right: &[u8]) -> Vec<u8> {
     }
     let mut rests = BTreeMap::<_, Vec<_>>::new();
     lines(right).map(fields).for_each(|(key, rest)| rests.entry(key).or_default().push(rest));
+    let tabs = |rest: &&[u8]| rest.iter().filter(|&&byte| byte == b'\t').count();
+    let padding = vec![b'\t'; rests.values().flatten().map(tabs).max().unwrap_or(0)];
     let mut output = Vec::new();
     for line in lines(left) {
         let (key, rest) = fields(line);
         let pair = |other: &[u8]| [key, b"\t", rest, b"\t", other, b"\n"].concat();
         match (kind, rests.get(key)) {
             ("inner" | "left", Some(others)) => output.extend(others.iter().flat_map(|o| pair(o))),
-            ("left", None) => output.extend(pair(b"")),
+            ("left", None) => output.extend(pair(&padding)),
             ("semi", Some(_)) | ("anti", None) => output.extend([line, b"\n"].concat()),
             _ => {}
         }
