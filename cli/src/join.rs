@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use spillmap::{Join, JoinKind, Page, Row};
+use spillmap::{Answer, Join, JoinKind, Page, Row};
 
 use crate::{
     args::{JoinArgs, Kind, Options},
@@ -97,8 +97,11 @@ fn work(
         let mut printer = output.printer(&mut print_buffer);
         reader.for_each_chunk(&mut buffer, |lines| {
             let mut matches = probe.matches(lines.rows().map(|row| format.split(row)));
-            while let Some(row) = matches.next_row()? {
-                format.print(&mut printer, &row)?;
+            while let Some(answer) = matches.next_answer()? {
+                match answer {
+                    Answer::Row(row) => format.print(&mut printer, &row)?,
+                    Answer::Deferred(_) => {} // `finish` answers these.
+                }
             }
             Ok(())
         })?;

@@ -189,11 +189,13 @@ pub(crate) fn check_record(key: &[u8], value: &[u8], max_bytes: usize) -> Result
 }
 
 /// A batch that stopped part-way.
+///
+/// Unless the error is final, the refused item is the last that the batch took from its iterator.
+/// To skip it, pass the same iterator again, or the items after the first `applied + 1`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BatchError {
-    /// How many items took effect. They are the first ones; none of the rest did, though the
-    /// batch may have taken more from its iterator.
+    /// How many items took effect. They are the first ones.
     pub applied: usize,
     /// Why the next item was refused.
     pub error: Error,

@@ -34,7 +34,7 @@
 //! | --- | --- | --- |
 //! | Group or deduplicate | [`Aggregator`], with a combiner from [`combine`] | [`Groups`] |
 //! | Sort | [`Sorter`] | [`Sorted`] |
-//! | Join | [`Join`], then [`Probe`] | [`Matches`], then [`Remaining`] |
+//! | Join | [`Join`] | [`Joined`] |
 //! | Look keys up, in memory only | [`Map`] | in place, or through a [`Drain`] |
 //! | Pass data between threads | [`Exchange`] | [`ExchangeReader`] |
 //! | Send or cache typed values | [`SerializerManager`] | [`serializer::Reader`] |
@@ -105,8 +105,12 @@ pub use error::{BatchError, Error, Refused};
 pub use exchange::{
     Exchange, ExchangeBuilder, ExchangeReader, ExchangeStrategy, ExchangeWriter, SpillJob,
 };
-pub use join::{Join, JoinBuilder, JoinHasher, JoinKind, Matches, Probe, Remaining, Row};
-pub use map::{DefaultHasher, Drain, Entry, KeyHasher, Map, MapBuilder, Metrics, Values};
+pub use join::{
+    Answer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Probe, Remaining, Row,
+};
+pub use map::{
+    DefaultHasher, Drain, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values,
+};
 #[doc(hidden)]
 pub use memory::{Backend, set_backend_finder};
 pub use memory::{

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use spillmap::{Error, Join, JoinKind, Pool, Probe, Spill};
+use spillmap::{Answer, Error, Join, JoinKind, Pool, Probe, Spill};
 use spillmap_test_support::{
     FailingStore, Faults, Plan, Rig, STORE_ERROR_CODE,
     join_model::{KINDS, Op, Options, Rival, check, random_ops},
@@ -49,8 +49,11 @@ fn joined_keys(mut probe: Probe, keys: impl IntoIterator<Item = u32>) -> Vec<u32
         found.push(u32::from_le_bytes(row.key().try_into().unwrap()));
     };
     let mut matches = probe.matches(numbers(keys));
-    while let Some(row) = matches.next_row().unwrap() {
-        note(row);
+    while let Some(answer) = matches.next_answer().unwrap() {
+        match answer {
+            Answer::Row(row) => note(row),
+            Answer::Deferred(_) => {} // `finish` answers these.
+        }
     }
     let mut remaining = probe.finish().unwrap();
     while let Some(row) = remaining.next_row().unwrap() {
@@ -157,11 +160,11 @@ fn paused_cursors_give_their_tables_to_a_rival() {
     let mut probe = probe_of(&rig, JoinKind::Inner, [7; 20_000]);
     assert!(rig.pool.used() > MIB / 2);
     let mut matches = probe.matches(numbers([7]));
-    assert!(matches.next_row().unwrap().is_some());
+    assert!(matches.next_answer().unwrap().is_some());
     drop(rig.pool.page(MIB * 3 / 4).unwrap());
-    assert_eq!((1..).find(|_| matches.next_row().unwrap().is_none()), Some(20_000));
+    assert_eq!((1..).find(|_| matches.next_answer().unwrap().is_none()), Some(20_000));
 
-    assert!(probe.matches(numbers([7])).next_row().unwrap().is_none());
+    assert!(matches!(probe.matches(numbers([7])).next_answer(), Ok(Some(Answer::Deferred(1)))));
     let mut remaining = probe.finish().unwrap();
     assert!(remaining.next_row().unwrap().is_some());
     assert!(rig.pool.used() > MIB / 2);
@@ -219,9 +222,9 @@ fn a_cursor_that_is_dropped_early_fails_its_probe_and_no_other() {
     let rig = Rig::new(MIB);
     let mut probe = probe_of(&rig, JoinKind::Inner, 0..100);
     let sibling = probe.sibling().unwrap();
-    assert!(probe.matches(numbers(0..100)).next_row().unwrap().is_some());
-    assert_eq!(probe.matches(numbers(0..100)).next_row().err(), Some(Error::Abandoned));
-    assert_eq!(probe.matches(numbers([])).next_row().err(), Some(Error::Abandoned));
+    assert!(probe.matches(numbers(0..100)).next_answer().unwrap().is_some());
+    assert_eq!(probe.matches(numbers(0..100)).next_answer().err(), Some(Error::Abandoned));
+    assert_eq!(probe.matches(numbers([])).next_answer().err(), Some(Error::Abandoned));
     assert_eq!(probe.finish().err(), Some(Error::Abandoned));
 
     let mut unread = sibling.sibling().unwrap();
@@ -251,8 +254,8 @@ fn a_panicking_hasher_poisons_the_probe() {
     let builder = Join::builder(&rig.pool, &rig.spill, JoinKind::Anti).hasher(hasher);
     let mut probe = builder.build().unwrap().finish().unwrap();
     let mut matches = probe.matches([("a", ""), ("", "")]);
-    assert!(catch_unwind(AssertUnwindSafe(|| matches.next_row().is_ok())).is_err());
-    assert_eq!(matches.next_row().err(), Some(Error::Poisoned));
+    assert!(catch_unwind(AssertUnwindSafe(|| matches.next_answer().is_ok())).is_err());
+    assert_eq!(matches.next_answer().err(), Some(Error::Poisoned));
     assert_eq!(probe.finish().err(), Some(Error::Poisoned));
 }
 
@@ -395,4 +398,35 @@ fn a_full_store_is_an_error() {
     let ops = sides(rows(0..3000, 30), &[], rows(0..9000, 30));
     let outcome = check(&rig.pool, &rig.spill, options(JoinKind::Inner, 64), &ops);
     assert!(matches!(outcome, Err(Error::StoreFull { .. })));
+}
+
+#[test]
+fn the_plain_way_gives_every_result_wherever_the_build_side_is() {
+    for keys in [100, 100_000] {
+        let rig = Rig::new(MIB);
+        let mut join = Join::new(&rig.pool, &rig.spill, JoinKind::Inner).unwrap();
+        join.push_batch(numbers(0..keys)).unwrap();
+        let (mut joined, mut found) = (join.probe(numbers(50..keys + 50)).unwrap(), Vec::new());
+        while let Some(row) = joined.next_row().unwrap() {
+            found.push(u32::from_le_bytes(row.key().try_into().unwrap()));
+        }
+        found.sort_unstable();
+        assert!(found.into_iter().eq(50..keys));
+        assert_eq!(rig.spill.bytes_written() > 0, keys > 100);
+    }
+}
+
+#[test]
+fn every_row_of_a_batch_is_answered_or_counted_as_deferred() {
+    let rig = Rig::new(MIB);
+    let mut probe = probe_of(&rig, JoinKind::Inner, 0..100_000);
+    let (mut matches, mut answered, mut deferred) = (probe.matches(numbers(0..5000)), 0, 0);
+    while let Some(answer) = matches.next_answer().unwrap() {
+        match answer {
+            Answer::Row(_) => answered += 1,
+            Answer::Deferred(rows) => deferred += rows,
+        }
+    }
+    assert!(deferred > 0 && answered + deferred == 5000, "{answered} and {deferred}");
+    assert_eq!(joined_keys(probe, []).len() as u64, deferred);
 }

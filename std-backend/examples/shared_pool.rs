@@ -4,7 +4,7 @@
 
 use std::{collections::VecDeque, error::Error};
 
-use spillmap::{Consumer, Join, JoinKind, MemoryConsumer, Page, Row, Trigger};
+use spillmap::{Answer, Consumer, Join, JoinKind, MemoryConsumer, Page, Row, Trigger};
 
 const LIMIT_BYTES: usize = 2 << 20;
 const PAGE_BYTES: usize = 32 << 10;
@@ -79,8 +79,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (orders, number) in batches(ORDERS).zip(0..=u8::MAX) {
         let rows = orders.map(|order| (customer_of(order).to_le_bytes(), order.to_le_bytes()));
         let mut matches = probe.matches(rows);
-        while let Some(row) = matches.next_row()? {
-            check(row)?;
+        while let Some(answer) = matches.next_answer()? {
+            match answer {
+                Answer::Row(row) => check(row)?,
+                Answer::Deferred(_) => {} // `finish` answers these.
+            }
         }
         load(&cache, number)?;
     }

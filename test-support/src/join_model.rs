@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem};
 
 use fastrand::Rng;
-use spillmap::{Error, Join, JoinHasher, JoinKind, Pool, Probe, Row, Spill};
+use spillmap::{Answer, Error, Join, JoinHasher, JoinKind, Pool, Probe, Row, Spill};
 
 pub use crate::Rival;
 use crate::{Pair, Rivals, colliding_hasher};
@@ -203,12 +203,17 @@ impl Driver<'_> {
         let mut refused = 0;
         let mut matches = probe.matches(rows.iter().map(|(key, value)| (key, value)));
         loop {
-            match matches.next_row() {
-                Ok(Some(row)) => self.record(row, answers),
+            match matches.next_answer() {
+                Ok(Some(Answer::Row(row))) => self.record(row, answers),
+                Ok(Some(Answer::Deferred(rows))) => assert!((1..=taken as u64).contains(&rows)),
                 Ok(None) => break,
                 Err(Error::RecordTooLarge { .. }) => refused += 1,
                 Err(error) => {
-                    assert_eq!(matches.next_row().err(), Some(error), "the failure did not latch");
+                    assert_eq!(
+                        matches.next_answer().err(),
+                        Some(error),
+                        "the failure did not latch"
+                    );
                     return Err(error);
                 }
             }

@@ -255,7 +255,7 @@ impl Model {
 
     fn check_key(&self, map: &Map<impl KeyHasher>, key: &[u8]) {
         assert_eq!(map.get(key), self.first(key));
-        assert_eq!(map.get_hashed(map.hash(key), key), self.first(key));
+        assert_eq!(map.get_hashed(map.hashed(key)), self.first(key));
         assert_eq!(map.contains_key(key), self.first(key).is_some());
         assert_eq!(Vec::from_iter(map.get_all(key)), self.values(key));
     }

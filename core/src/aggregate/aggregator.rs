@@ -74,10 +74,13 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     ///
     /// # Errors
     ///
-    /// [`RecordTooLarge`](crate::Error::RecordTooLarge) and
-    /// [`CombinerFailed`](crate::Error::CombinerFailed) refuse this row alone. If the key's earlier
-    /// rows have been spilled, a result that is too large or overflows is found only by the cursor.
-    /// A failure of the store is returned by every later call too.
+    /// - [`RecordTooLarge`](crate::Error::RecordTooLarge) or
+    ///   [`CombinerFailed`](crate::Error::CombinerFailed), for a row that is too long or whose value
+    ///   the combiner refuses. It leaves no trace, and the aggregator goes on.
+    /// - The same, for a group that overflows or grows too long. That refuses the row alone if the
+    ///   group is in memory and still as it was. Otherwise it is final: every later call returns
+    ///   it, and after a spill it is the cursor that finds it.
+    /// - A failure of the store, which is final.
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.push_frame(Frame::new(key, value))
     }
@@ -96,12 +99,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     }
 
     fn push_frame(&mut self, frame: Frame<'_>) -> Result<()> {
-        self.operator.feed(|grouping| {
-            if frame.mark {
-                grouping.combiner.check_state(frame.value)?;
-            }
-            grouping.push(frame)
-        })
+        self.operator.feed(|grouping| grouping.push(frame))
     }
 
     /// Adds each row in turn. Batches hash and prefetch ahead, and are several times faster.
@@ -111,21 +109,37 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     ///
     /// # Errors
     ///
-    /// As [`push`](Self::push), with the number of rows that were added.
+    /// As [`push`](Self::push), with the number of rows that were added. After a refusal the caller
+    /// can [go on with the next row](BatchError). Beyond some 20,000 groups a batch takes rows
+    /// ahead of their turn, so a group that overflows or grows too long is then final.
     pub fn push_batch<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &mut self,
         rows: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(), BatchError> {
-        let mut applied = 0;
-        let pushed = self.operator.feed(|grouping| {
-            grouping
-                .push_all(rows.into_iter(), |(key, value)| Frame::new(key.as_ref(), value.as_ref()))
-                .map_err(|batch| {
-                    applied = batch.applied;
-                    batch.error
-                })
-        });
-        pushed.map_err(|error| BatchError { applied, error })
+        self.operator.feed_batch(|grouping, applied| {
+            grouping.push_all(rows.into_iter(), applied, |(key, value)| {
+                Frame::new(key.as_ref(), value.as_ref())
+            })
+        })
+    }
+
+    /// [Merges](Self::push_state) each key and state in turn, as fast as
+    /// [`push_batch`](Self::push_batch) adds rows.
+    ///
+    /// # Errors
+    ///
+    /// As [`push_batch`](Self::push_batch), and the refusal of [`Combiner::check_state`].
+    pub fn push_state_batch<K: AsRef<[u8]>, S: AsRef<[u8]>>(
+        &mut self,
+        states: impl IntoIterator<Item = (K, S)>,
+    ) -> Result<(), BatchError> {
+        self.operator.feed_batch(|grouping, applied| {
+            grouping.push_all(states.into_iter(), applied, |(key, state)| Frame {
+                key: key.as_ref(),
+                value: state.as_ref(),
+                mark: true,
+            })
+        })
     }
 
     /// Makes another aggregator, for another thread, whose groups are merged with this one's.

@@ -24,9 +24,12 @@ pub const WRONG_LENGTH: u32 = 2;
 ///
 /// After a spill a key's rows may be folded into several states, which are then merged in arrival
 /// order. So `merge` must be associative, and merging the state of one value must do the same as
-/// `update` with that value. It need not be commutative. A method that fails should leave the state
-/// as it was. `init` may also be called only to check a value, so methods should have no other
-/// effect.
+/// `update` with that value. It need not be commutative. `init` may also be called only to check a
+/// value, so methods should have no other effect.
+///
+/// Refuse a bad value in `init`, and a bad state in `check_state`: that refuses the row alone.
+/// An error from `update` or `merge` [can be final](crate::Aggregator::push), and always is if the
+/// method has borrowed the state mutably or changed its length.
 ///
 /// ```
 /// use spillmap::combine::{CombineError, Combiner, State};
@@ -123,7 +126,8 @@ macro_rules! numeric {
             fn merge(&self, state: &mut State<'_>, later: &[u8]) -> Result<(), CombineError> {
                 let fold: fn($number, $number) -> Option<$number> = $fold;
                 let result = fold(<$number>::from_le_bytes(array(state)?), <$number>::from_le_bytes(array(later)?));
-                state.copy_from_slice(&result.ok_or(CombineError::new(OVERFLOW))?.to_le_bytes());
+                let result = result.ok_or(CombineError::new(OVERFLOW))?;
+                state.copy_from_slice(&result.to_le_bytes());
                 Ok(())
             }
 

@@ -2,7 +2,7 @@
 //!
 //! A frame's mark says that its value is a state, not a row's value.
 
-use core::iter;
+use core::{cell::Cell, iter};
 
 use super::{
     combine::{Combiner, State},
@@ -10,11 +10,11 @@ use super::{
     mode::{Intake, Mode},
 };
 use crate::{
-    BatchError, KeyHasher,
+    KeyHasher,
     block::{Frame, Output},
     error::{Result, check_record},
     map::{Glance, Place, Table, pipeline},
-    memory::{Demand, bytes::put},
+    memory::{Demand, Failure, bytes::put},
 };
 
 /// The table in front of the partitions stops growing here, where it still is in cache.
@@ -43,11 +43,16 @@ fn fold(
     combiner: &impl Combiner,
     mut state: State<'_>,
     frame: Frame<'_>,
-) -> Result<Option<Resized>> {
+) -> Result<Option<Resized>, Failure> {
     let before = state.len();
-    match frame.mark {
-        true => combiner.merge(&mut state, frame.value)?,
-        false => combiner.update(&mut state, frame.value)?,
+    let folded = match frame.mark {
+        true => combiner.merge(&mut state, frame.value),
+        false => combiner.update(&mut state, frame.value),
+    };
+    if let Err(error) = folded {
+        return Err(if state.is_touched() { Failure::Final } else { Failure::Refusal }(
+            error.into(),
+        ));
     }
     let (len, is_in_scratch) = (state.len(), state.is_in_scratch());
     Ok((len != before || is_in_scratch).then_some(Resized { len, is_in_scratch }))
@@ -59,32 +64,41 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     pub(super) fn push_all<T>(
         &mut self,
         mut rows: impl Iterator<Item = T>,
+        applied: &mut usize,
         frame_of: impl Fn(&T) -> Frame<'_> + Copy,
-    ) -> Result<(), BatchError> {
-        let mut applied = 0;
+    ) -> Result<(), Failure> {
         loop {
-            self.review_if_due().map_err(|error| BatchError { applied, error })?;
-            let stretch = self.intake.next_review - self.intake.rows;
-            let taken = match self.intake.mode {
-                Mode::Bypass => self.bypass_all(&mut rows, stretch, frame_of),
-                _ => self.absorb_all(&mut rows, stretch, frame_of),
-            };
-            let taken = taken.map_err(|e| BatchError { applied: applied + e.applied, ..e })?;
-            applied += taken;
-            self.intake.rows += taken;
-            if taken < stretch {
+            self.review_if_due()?;
+            let (stretch, before) = (self.intake.next_review - self.intake.rows, *applied);
+            match self.intake.mode {
+                Mode::Bypass => self.bypass_all(&mut rows, stretch, applied, frame_of),
+                _ => self.absorb_all(&mut rows, stretch, applied, frame_of),
+            }?;
+            self.intake.rows += *applied - before;
+            if *applied - before < stretch {
                 return Ok(());
             }
         }
     }
 
     /// Takes one row, without a batch's set-up.
-    pub(super) fn push(&mut self, frame: Frame<'_>) -> Result<()> {
+    pub(super) fn push(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
+        self.check(frame).map_err(Failure::Refusal)?;
         self.review_if_due()?;
         self.intake.rows += 1;
         let hash = self.hasher.hash(frame.key);
         let step = self.search(hash, frame)?;
-        self.complete(hash, frame, step)
+        Ok(self.complete(hash, frame, step)?)
+    }
+
+    /// Refuses a row for what it is, whatever its group holds and wherever that is.
+    #[inline(always)]
+    fn check(&mut self, frame: Frame<'_>) -> Result<()> {
+        check_record(frame.key, frame.value, self.scratch.len())?;
+        match frame.mark {
+            true => Ok(self.combiner.check_state(frame.value)?),
+            false => self.first_state(frame).map(drop),
+        }
     }
 
     #[inline(never)]
@@ -92,19 +106,16 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         &mut self,
         rows: &mut impl Iterator<Item = T>,
         limit: usize,
+        applied: &mut usize,
         frame_of: impl Fn(&T) -> Frame<'_>,
-    ) -> Result<usize, BatchError> {
-        let mut applied = 0;
-        while applied < limit
-            && let Some(row) = rows.next()
-        {
+    ) -> Result<(), Failure> {
+        for row in rows.take(limit) {
             let frame = frame_of(&row);
-            check_record(frame.key, frame.value, self.scratch.len())
-                .and_then(|()| self.pass_on(self.hasher.hash(frame.key), frame))
-                .map_err(|error| BatchError { applied, error })?;
-            applied += 1;
+            self.check(frame).map_err(Failure::Refusal)?;
+            self.pass_on(self.hasher.hash(frame.key), frame)?;
+            *applied += 1;
         }
-        Ok(applied)
+        Ok(())
     }
 
     #[inline(never)]
@@ -112,10 +123,13 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         &mut self,
         rows: &mut impl Iterator<Item = T>,
         limit: usize,
+        applied: &mut usize,
         frame_of: impl Fn(&T) -> Frame<'_>,
-    ) -> Result<usize, BatchError> {
-        let (mut left, mut taken) = (limit, 0);
-        pipeline(
+    ) -> Result<(), Failure> {
+        let mut left = limit;
+        // The position and the error of a row that has failed its check.
+        let (mut taken, refused) = (0, Cell::new(None));
+        let absorbed = pipeline(
             self,
             |this| &this.work.table,
             // With `by_ref` and `take`, the compiler leaves a call for each row.
@@ -125,18 +139,25 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             }),
             |this, row| this.hasher.hash(frame_of(row).key),
             #[inline(always)]
-            |this, position, hash, row| {
-                taken = position + 1;
-                this.absorb(hash, frame_of(&row))
+            |this, row, _| {
+                taken += 1;
+                let checked = this.check(frame_of(row));
+                checked.inspect_err(|&error| refused.set(Some((taken - 1, error)))).is_err()
+                    || this.work.table.fits_in_cache()
             },
-        )?;
-        Ok(taken)
+            #[inline(always)]
+            |this, position, hash, row| match refused.get() {
+                Some((at, error)) if at == position => Err(Failure::Refusal(error)),
+                _ => this.absorb(hash, frame_of(&row)),
+            },
+        );
+        *applied += absorbed.as_ref().map_or_else(|stopped| stopped.applied, |&count| count);
+        absorbed.map(drop).map_err(|stopped| stopped.failure())
     }
 
     /// The usual cases, in few instructions: a plain record that keeps its length, or a free slot.
     #[inline(always)]
-    fn absorb(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
-        check_record(frame.key, frame.value, self.scratch.len())?;
+    fn absorb(&mut self, hash: u64, frame: Frame<'_>) -> Result<(), Failure> {
         let step = match self.work.table.glance(hash, frame.key) {
             Glance::Value(place, value) => {
                 let value = self.work.table.records.bytes_mut(value);
@@ -147,15 +168,14 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             Glance::Absent(place) => Step::Insert(place),
             Glance::Unsure => self.search(hash, frame)?,
         };
-        self.complete(hash, frame, step)
+        Ok(self.complete(hash, frame, step)?)
     }
 
     /// Any case. It leaves the last step to the caller, so that its frame is not above a request.
     #[inline(never)]
-    fn search(&mut self, hash: u64, frame: Frame<'_>) -> Result<Step> {
-        check_record(frame.key, frame.value, self.scratch.len())?;
+    fn search(&mut self, hash: u64, frame: Frame<'_>) -> Result<Step, Failure> {
         if self.intake.mode == Mode::Bypass {
-            return self.pass_on(hash, frame).map(|()| Step::Done);
+            return Ok(self.pass_on(hash, frame).map(|()| Step::Done)?);
         }
         let place = self.work.table.locate(hash, frame.key);
         if let Some(address) = place.last {
@@ -166,7 +186,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         }
         if self.intake.mode != Mode::Frozen && self.work.table.is_crowded(place) {
             // Hashes collide so much that filling the table would take quadratic time.
-            return self.first_state(frame).map(Step::Overflow);
+            return Ok(Step::Overflow(self.first_state(frame)?));
         }
         Ok(Step::Insert(place))
     }
@@ -245,8 +265,6 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
 
     #[inline(always)]
     fn pass_on(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
-        // A value that the combiner refuses is refused now, as it would be in memory.
-        self.first_state(frame)?;
         let split = &mut *self.split;
         split.partitioner.push(
             hash,

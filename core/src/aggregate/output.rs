@@ -11,7 +11,7 @@ use crate::{
     KeyHasher,
     block::{Frame, FrameBuffer, Output, Run},
     error::{Result, check_record},
-    memory::{Address, Demand, bytes::put},
+    memory::{Address, Demand, Failure, bytes::put},
 };
 
 /// A split needs this many free places in the list of pending runs.
@@ -182,7 +182,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             None => reader.fill(&mut self.work.coder, &self.split.tape),
         }? {
             self.intake.bytes_read += reader.frames.len() as u64;
-            self.push_all(reader.frames.drain(), |frame| *frame)?;
+            self.push_all(reader.frames.drain(), &mut 0, |frame| *frame).map_err(Failure::error)?;
         }
         mem::swap(self.work.idle_reader(), &mut reader);
         Ok(())

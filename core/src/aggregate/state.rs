@@ -46,6 +46,8 @@ pub struct State<'a> {
     /// It is as long as a record may be. `None` once the state is there.
     scratch: Option<&'a mut [u8]>,
     key_len: usize,
+    /// Whether the combiner may have changed it.
+    is_touched: bool,
 }
 
 impl<'a> State<'a> {
@@ -57,18 +59,23 @@ impl<'a> State<'a> {
         scratch: &'a mut [u8],
         key_len: usize,
     ) -> Self {
-        Self { room, len, scratch: Some(scratch), key_len }
+        Self { room, len, scratch: Some(scratch), key_len, is_touched: false }
     }
 
     /// A state of `len` bytes at the start of `scratch`, which has all the room that it may have.
     #[inline(always)]
     pub(super) fn in_scratch(scratch: &'a mut [u8], len: usize, key_len: usize) -> Self {
-        Self { room: scratch, len, scratch: None, key_len }
+        Self { room: scratch, len, scratch: None, key_len, is_touched: false }
     }
 
     #[inline(always)]
     pub(super) fn is_in_scratch(&self) -> bool {
         self.scratch.is_none()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_touched(&self) -> bool {
+        self.is_touched
     }
 
     /// Changes the length. New bytes are zeros.
@@ -83,7 +90,7 @@ impl<'a> State<'a> {
         if len > self.len {
             self.room[self.len..len].fill(0);
         }
-        self.len = len;
+        (self.len, self.is_touched) = (len, true);
         Ok(())
     }
 
@@ -111,7 +118,7 @@ impl<'a> State<'a> {
     fn write_from(&mut self, start: usize, bytes: &[u8]) -> Result<(), CombineError> {
         self.make_room(start + bytes.len())?;
         put(&mut self.room[start..], bytes);
-        self.len = start + bytes.len();
+        (self.len, self.is_touched) = (start + bytes.len(), true);
         Ok(())
     }
 
@@ -144,6 +151,7 @@ impl Deref for State<'_> {
 impl DerefMut for State<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
+        self.is_touched = true;
         &mut self.room[..self.len]
     }
 }

@@ -4,9 +4,9 @@ use super::{JoinKind, scatter::Scatter};
 use crate::{
     KeyHasher, Pool, Spill,
     block::{Frame, Run, Sizing, Tape},
-    error::{BatchError, Result, check_record},
+    error::{Result, check_record},
     map::{Table, pipeline},
-    memory::{Boxed, Operator, PoolVec, Shared, Spillable, sync::AtomicUsize},
+    memory::{Boxed, Failure, Operator, PoolVec, Shared, Spillable, sync::AtomicUsize},
 };
 
 /// A [`KeyHasher`] that a [`Join`](crate::Join) can share between threads. It needs no `impl`.
@@ -79,7 +79,7 @@ impl<H: JoinHasher> Build<H> {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Failure> {
         self.push_hashed(self.hasher.hash(key), key, value)
     }
 
@@ -87,20 +87,24 @@ impl<H: JoinHasher> Build<H> {
     pub(super) fn push_batch<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &mut self,
         rows: impl Iterator<Item = (K, V)>,
-    ) -> Result<(), BatchError> {
-        pipeline(
+        applied: &mut usize,
+    ) -> Result<(), Failure> {
+        let pushed = pipeline(
             self,
             |build| &build.table,
             rows,
             |build, (key, _)| build.hasher.hash(key.as_ref()),
+            |build, (key, value), _| key.as_ref().len() + value.as_ref().len() > build.max_record,
             #[inline(always)]
             |build, _, hash, (key, value)| build.push_hashed(hash, key.as_ref(), value.as_ref()),
-        )
+        );
+        *applied += pushed.as_ref().map_or_else(|stopped| stopped.applied, |&count| count);
+        pushed.map(drop).map_err(|stopped| stopped.failure())
     }
 
     #[inline(always)]
-    fn push_hashed(&mut self, hash: u64, key: &[u8], value: &[u8]) -> Result<()> {
-        check_record(key, value, self.max_record)?;
+    fn push_hashed(&mut self, hash: u64, key: &[u8], value: &[u8]) -> Result<(), Failure> {
+        check_record(key, value, self.max_record).map_err(Failure::Refusal)?;
         let row = Frame::new(key, if self.kind.gives_pairs() { value } else { &[] });
         if !self.is_spilled {
             match insert(&mut self.table, self.kind, hash, key, row.value) {
@@ -109,12 +113,12 @@ impl<H: JoinHasher> Build<H> {
                     return Ok(());
                 }
                 Err(error) if error.is_out_of_room() => self.spill()?,
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
         // This key is compared with no other, so only a known duplicate still settles it.
         self.keys_unique = self.keys_unique.filter(|unique| !unique);
-        self.scatter.push(hash, row)
+        Ok(self.scatter.push(hash, row)?)
     }
 
     #[cold]

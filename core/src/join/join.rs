@@ -3,8 +3,9 @@
 use core::fmt;
 
 use super::{
-    Matches, Remaining,
+    Joined, Matches, Remaining,
     build::{Common, JoinHasher},
+    cursor::Input,
     window::Window,
     worker::Worker,
 };
@@ -18,37 +19,27 @@ use crate::{
 /// A long batch unlocks the build side this often, so that it can give way to other consumers.
 const ROWS_PER_LOCK: usize = 4096;
 
-/// A hash join of two inputs of any size. It takes the build side, and becomes a [`Probe`].
+/// A hash join of two inputs of any size. It takes the build side, and then [probes](Self::probe).
 ///
 /// While the build side fits, probe rows are answered at once and in order. If it does not fit, or
-/// another consumer needs its memory at any time, it moves to the store. Probe rows then follow it
-/// there, and [`Probe::finish`] answers them, in no particular order. Either way a probe row meets
-/// its key's build values in the order in which they were pushed, and one key may have more values
-/// than memory holds. Make the smaller input the build side.
+/// another consumer needs its memory at any time, it moves to the store. Probe rows are then
+/// *deferred*: they follow it there, and are answered at the end, in no particular order. Either
+/// way a probe row meets its key's build values in the order in which they were pushed, and one key
+/// may have more values than memory holds. Make the smaller input the build side.
 ///
 /// ```
-/// use spillmap::{Join, JoinKind, Row};
+/// use spillmap::{Join, JoinKind};
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
 /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut join = Join::new(&pool, &spill, JoinKind::Outer)?;
 /// join.push_batch([("pear", "green"), ("pear", "ripe"), ("plum", "blue")])?;
-/// let mut probe = join.finish()?;
-/// assert_eq!(probe.keys_unique(), Some(false));
 ///
+/// let mut joined = join.probe([("pear", "3"), ("fig", "8")])?;
 /// let mut lines = Vec::new();
-/// let mut print = |row: Row<'_>| {
+/// while let Some(row) = joined.next_row()? {
 ///     let fields = [row.key(), row.probe().unwrap_or(b"-"), row.build().unwrap_or(b"-")];
 ///     lines.push(fields.join(&b' '));
-/// };
-/// let mut matches = probe.matches([("pear", "3"), ("fig", "8")]);
-/// while let Some(row) = matches.next_row()? {
-///     print(row);
-/// }
-/// // The rows that had to wait, if the build side was spilled.
-/// let mut remaining = probe.finish()?;
-/// while let Some(row) = remaining.next_row()? {
-///     print(row);
 /// }
 /// assert_eq!(lines, [&b"pear 3 green"[..], b"pear 3 ripe", b"fig 8 -"]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -81,22 +72,32 @@ impl<H: JoinHasher> Join<H> {
         rows: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(), BatchError> {
         let mut rows = rows.into_iter();
-        let mut applied = 0usize;
+        let mut applied = 0;
         loop {
-            let mut count = 0;
-            let pushed = self.probe.common.build.feed(|build| {
-                let some = rows.by_ref().take(ROWS_PER_LOCK).inspect(|_| count += 1);
-                let pushed = build.push_batch(some);
-                Ok(pushed.inspect_err(|stop| count = stop.applied)?)
-            });
-            applied = applied.saturating_add(count);
-            if pushed.is_err() || count < ROWS_PER_LOCK {
+            let before = applied;
+            let some = rows.by_ref().take(ROWS_PER_LOCK);
+            let pushed = self.probe.common.build.feed(|build| build.push_batch(some, &mut applied));
+            if pushed.is_err() || applied - before < ROWS_PER_LOCK {
                 return pushed.map_err(|error| BatchError { applied, error });
             }
         }
     }
 
-    /// Ends the build side.
+    /// Ends the build side, and joins it with `rows`, the keys and values of the whole probe side.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the store.
+    pub fn probe<I, K, V>(self, rows: I) -> Result<Joined<I::IntoIter, H>>
+    where
+        I: IntoIterator<Item = (K, V)>,
+        K: AsRef<[u8]>,
+        V: AsRef<[u8]>,
+    {
+        Ok(self.finish()?.finish_with(rows))
+    }
+
+    /// Ends the build side, for a probe side that comes in batches or on several threads.
     ///
     /// # Errors
     ///
@@ -107,10 +108,52 @@ impl<H: JoinHasher> Join<H> {
     }
 }
 
-/// Joins rows with the build side of a [`Join`].
+/// Joins batches of rows with the build side of a [`Join`], from [`Join::finish`].
 ///
 /// The whole answer is what its [`matches`](Self::matches) cursors give, and then what
-/// [`finish`](Self::finish) gives.
+/// [`finish`](Self::finish) gives for the rows that they deferred.
+///
+/// ```
+/// use spillmap::{Answer, Join, JoinKind};
+///
+/// let pool = spillmap_std::pool(1 << 20)?;
+/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let rows = |start: u32| (start..start + 1000).map(|key| (key.to_le_bytes(), b""));
+/// let mut join = Join::new(&pool, &spill, JoinKind::Inner)?;
+/// (0..100).try_for_each(|batch| join.push_batch(rows(batch * 1000)))?;
+///
+/// let (mut probe, mut pairs) = (join.finish()?, 0);
+/// for batch in 0..100 {
+///     let mut matches = probe.matches(rows(batch * 1000));
+///     while let Some(answer) = matches.next_answer()? {
+///         match answer {
+///             Answer::Row(_) => pairs += 1,
+///             Answer::Deferred(_) => {} // `finish` answers these.
+///         }
+///     }
+/// }
+/// let mut remaining = probe.finish()?;
+/// while remaining.next_row()?.is_some() {
+///     pairs += 1;
+/// }
+/// assert_eq!(pairs, 100_000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// A program that does not expect deferred rows does not compile:
+///
+/// ```compile_fail,E0004
+/// fn count(probe: &mut spillmap::Probe) -> Result<u32, spillmap::Error> {
+///     let (mut matches, mut pairs) = (probe.matches([("pear", "3")]), 0);
+///     while let Some(answer) = matches.next_answer()? {
+///         match answer {
+///             spillmap::Answer::Row(_) => pairs += 1,
+///         }
+///     }
+///     Ok(pairs)
+/// }
+/// ```
+#[must_use = "deferred rows are answered only by `finish`"]
 pub struct Probe<H: JoinHasher = DefaultHasher> {
     pub(super) common: Shared<Common<H>>,
     pub(super) worker: Operator<Worker>,
@@ -166,9 +209,24 @@ impl<H: JoinHasher> Probe<H> {
         K: AsRef<[u8]>,
         V: AsRef<[u8]>,
     {
+        Matches { input: self.start_batch(rows.into_iter()), probe: self }
+    }
+
+    /// Joins `rows`, which are this probe's last or only ones, and gives every result that is left.
+    pub fn finish_with<I, K, V>(mut self, rows: I) -> Joined<I::IntoIter, H>
+    where
+        I: IntoIterator<Item = (K, V)>,
+        K: AsRef<[u8]>,
+        V: AsRef<[u8]>,
+    {
+        let input = Some(self.start_batch(rows.into_iter()));
+        Joined { input, remaining: Remaining { probe: Some(self) } }
+    }
+
+    fn start_batch<I: Iterator>(&mut self, rows: I) -> Input<I> {
         self.fail_if_in_batch();
         self.is_in_batch = true;
-        Matches { probe: self, rows: rows.into_iter().fuse(), is_taking_rows: false }
+        Input::new(rows)
     }
 
     /// Ends this probe's input, and gives the results that have had to wait.

@@ -15,6 +15,6 @@ mod worker;
 
 pub use build::JoinHasher;
 pub use builder::JoinBuilder;
-pub use cursor::{Matches, Remaining};
+pub use cursor::{Answer, Joined, Matches, Remaining};
 pub use join::{Join, Probe};
 pub use kind::{JoinKind, Row};

@@ -10,7 +10,7 @@ use super::{JoinKind, Row};
 use crate::{
     KeyHasher, Pool,
     block::{Frame, FrameBuffer, Run, RunReader, Sizing},
-    error::{Error, Result},
+    error::Result,
     map::{Table, ValueCursor, pipeline},
     memory::bytes::{array_at, equal},
 };
@@ -25,6 +25,8 @@ pub(super) struct Window {
     answered: usize,
     /// Set if the answers ran out of room among the values of the first row after those.
     pause: Option<Pause>,
+    /// The rows that have been deferred since the caller was last told.
+    pub(super) deferred: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -54,11 +56,14 @@ struct Pause {
     given: usize,
 }
 
+/// Why a lookup stops before the last probe row: the buffer has no room for another answer.
+struct AnswersFull;
+
 impl Window {
     /// A window that has no buffers yet.
     pub(super) fn new(kind: JoinKind) -> Self {
         let (probe, build) = Default::default();
-        Self { kind, probe, build, state: State::Idle, answered: 0, pause: None }
+        Self { kind, probe, build, state: State::Idle, answered: 0, pause: None, deferred: 0 }
     }
 
     /// The bytes that `allocate` takes.
@@ -123,6 +128,7 @@ impl Window {
             |table| table,
             iter::from_fn(|| Some((step(rows, &mut offset)?.key, offset))),
             |_, (key, _)| hasher.hash(key),
+            |_, _, _| false,
             #[inline(always)]
             |_, _, hash, (key, row_end)| {
                 let row = (*answered as u32).to_ne_bytes();
@@ -139,8 +145,7 @@ impl Window {
                     }
                 };
                 if !has_room {
-                    // Any error stops the pipeline.
-                    return Err(Error::WouldBlock);
+                    return Err(AnswersFull);
                 }
                 *answered = row_end;
                 Ok(())

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Pool, Spill,
     block::{Run, RunReader, Sizing},
-    error::{Error, Result},
+    error::Result,
     map::{Table, pipeline},
     memory::{Boxed, Demand, PoolVec, Spillable, sync::Ordering},
 };
@@ -104,6 +104,7 @@ impl Worker {
             self.has_deferred = true;
             self.scatter.partitioner.budget = buffer_budget(common);
             for row in window.probe.frames.drain() {
+                window.deferred += 1;
                 self.scatter.push(common.hasher.hash(row.key), row)?;
             }
         }
@@ -197,13 +198,14 @@ impl Worker {
                 |worker| &worker.table,
                 reader.frames.drain().map(|row| (row.key, row.value)),
                 |_, (key, _)| common.hasher.hash(key),
+                |_, _, _| false,
                 #[inline(always)]
                 |worker, _, hash, (key, value)| {
                     worker.last_hash = hash;
                     insert(&mut worker.table, common.kind, hash, key, value).map(drop)
                 },
             );
-            match inserted.map_err(Error::from) {
+            match inserted.map(drop).map_err(|stopped| stopped.reason) {
                 Err(error) if error.is_out_of_room() => return Ok(false),
                 other => other?,
             }

@@ -1,44 +1,76 @@
 //! The pipeline behind every batch: while one item is applied, the cache misses of the next
 //! ones are already under way.
+//!
+//! So items are taken from the caller's iterator before their turn, and cannot be put back. A
+//! refusal would lose them. The pipeline therefore takes nothing past an item that may be refused,
+//! until that item has been applied.
 
 use super::Table;
-use crate::error::{BatchError, Result};
+use crate::memory::Failure;
 
 /// Each of the two prefetches gets half of this many items' time to arrive.
 /// The items wait on the stack, of which a kernel has little.
 const DEPTH: usize = if cfg!(target_os = "none") { 8 } else { 32 };
 
-/// Applies `items` in order to a `subject` that has a table. `apply` gets each position and hash.
+/// Where a pipeline stopped before the end of its items.
+pub(crate) struct Stopped<B> {
+    /// How many items were applied.
+    pub(crate) applied: usize,
+    /// Whether later items had been taken, and are now lost.
+    pub(crate) lost_items: bool,
+    /// Why the next item was not applied.
+    pub(crate) reason: B,
+}
+
+impl Stopped<Failure> {
+    /// Why it stopped. A refusal that has lost later items is final.
+    pub(crate) fn failure(&self) -> Failure {
+        if self.lost_items { Failure::Final(self.reason.error()) } else { self.reason }
+    }
+}
+
+/// Applies `items` in order to a `subject` that has a table, and returns how many there were.
+///
+/// `may_be_refused` gets each item as it is taken, and how many wait with it. `apply` gets each
+/// position and hash.
 #[inline(always)]
-pub(crate) fn pipeline<S, T>(
+pub(crate) fn pipeline<S, T, B>(
     subject: &mut S,
     table: impl Fn(&S) -> &Table,
     items: impl Iterator<Item = T>,
     hash: impl Fn(&S, &T) -> u64,
-    mut apply: impl FnMut(&mut S, usize, u64, T) -> Result<()>,
-) -> Result<(), BatchError> {
+    mut may_be_refused: impl FnMut(&mut S, &T, usize) -> bool,
+    mut apply: impl FnMut(&mut S, usize, u64, T) -> Result<(), B>,
+) -> Result<usize, Stopped<B>> {
     let mut items = items.fuse();
     let mut hashes = [0; DEPTH];
     let mut ring: [Option<T>; DEPTH] = [const { None }; DEPTH];
-    let (mut taken, mut applied, mut step) = (0, 0, 0);
+    // No item is taken until `resume_at` have been applied.
+    let (mut taken, mut applied, mut resume_at) = (0, 0, 0);
     // Each closure is called in one place, so the compiler inlines it however large it is.
     loop {
-        if let Some(item) = ring[step].take() {
-            apply(subject, applied, hashes[step], item)
-                .map_err(|error| BatchError { applied, error })?;
-            applied += 1;
-        }
-        if let Some(item) = items.next() {
-            hashes[step] = hash(subject, &item);
-            table(subject).prefetch_bucket(hashes[step]);
-            ring[step] = Some(item);
+        if applied >= resume_at
+            && let Some(item) = items.next()
+        {
+            let slot = taken % DEPTH;
             taken += 1;
-        } else if applied == taken {
-            return Ok(());
+            hashes[slot] = hash(subject, &item);
+            table(subject).prefetch_bucket(hashes[slot]);
+            if may_be_refused(subject, &item, taken - applied) {
+                resume_at = taken;
+            }
+            ring[slot] = Some(item);
+            if taken - applied < DEPTH && applied >= resume_at {
+                continue;
+            }
         }
         if !table(subject).fits_in_cache() {
-            table(subject).prefetch_record(hashes[(step + DEPTH / 2) % DEPTH]);
+            table(subject).prefetch_record(hashes[(applied + DEPTH / 2) % DEPTH]);
         }
-        step = (step + 1) % DEPTH;
+        let Some(item) = ring[applied % DEPTH].take() else { return Ok(applied) };
+        if let Err(reason) = apply(subject, applied, hashes[applied % DEPTH], item) {
+            return Err(Stopped { applied, lost_items: taken > applied + 1, reason });
+        }
+        applied += 1;
     }
 }

@@ -16,6 +16,54 @@ use crate::{
 pub trait KeyHasher {
     /// The hash of `key`.
     fn hash(&self, key: &[u8]) -> u64;
+
+    /// A number that only hashers with the same hashes have, such as a digest of the algorithm and
+    /// its seed. With the default of `None`, a map trusts no [`HashedKey`] and hashes it again.
+    fn identity(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// A key with its hash, from [`Map::hashed`](crate::Map::hashed), for several lookups.
+///
+/// Any map takes it. One whose hasher has another [identity](KeyHasher::identity), such as a map of
+/// another pool, hashes the key again.
+///
+/// ```
+/// # let pools = [spillmap_std::pool(1 << 20)?, spillmap_std::pool(1 << 20)?];
+/// let (first, mut second) = (spillmap::Map::new(&pools[0])?, spillmap::Map::new(&pools[1])?);
+/// second.append(b"pear", b"green")?;
+/// assert_eq!(second.get_hashed(first.hashed(b"pear")), Some(&b"green"[..]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// A bare hash could belong to any seed or key, so no call takes one:
+///
+/// ```compile_fail,E0061
+/// # let pools = [spillmap_std::pool(1 << 20)?, spillmap_std::pool(1 << 20)?];
+/// let (first, second) = (spillmap::Map::new(&pools[0])?, spillmap::Map::new(&pools[1])?);
+/// second.get_hashed(first.hash(b"pear"), b"pear");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct HashedKey<'k> {
+    pub(super) key: &'k [u8],
+    hash: u64,
+    identity: Option<u64>,
+}
+
+impl<'k> HashedKey<'k> {
+    #[inline(always)]
+    pub(super) fn new(hasher: &impl KeyHasher, key: &'k [u8]) -> Self {
+        Self { key, hash: hasher.hash(key), identity: hasher.identity() }
+    }
+
+    /// The hash that `hasher` gives the key.
+    #[inline(always)]
+    pub(super) fn hash_for(&self, hasher: &impl KeyHasher) -> u64 {
+        let is_same = self.identity.is_some() && self.identity == hasher.identity();
+        if is_same { self.hash } else { hasher.hash(self.key) }
+    }
 }
 
 impl<F: Fn(&[u8]) -> u64> KeyHasher for F {
@@ -68,6 +116,11 @@ impl KeyHasher for DefaultHasher {
         } else {
             self.hash_long(key)
         }
+    }
+
+    #[inline(always)]
+    fn identity(&self) -> Option<u64> {
+        Some(self.0.seed)
     }
 }
 

@@ -1,11 +1,11 @@
 //! The public map.
 
-use core::fmt;
+use core::{convert::Infallible, fmt};
 
-use super::{DefaultHasher, Entry, KeyHasher, Table, Values, pipeline};
+use super::{DefaultHasher, Entry, HashedKey, KeyHasher, Stopped, Table, Values, pipeline};
 use crate::{
     Reservation,
-    error::{BatchError, Result},
+    error::{BatchError, Error, Result},
     memory::Address,
 };
 
@@ -105,16 +105,8 @@ impl<H> Map<H> {
         }
     }
 
-    /// As [`get`](Self::get), with the key's [`hash`](Self::hash) already at hand.
     #[inline(always)]
-    pub fn get_hashed(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
-        self.table.get(hash, key)
-    }
-
-    /// As [`entry`](Self::entry), with the key's [`hash`](Self::hash) already at hand. A key that
-    /// is added under any other hash is found only under that one.
-    #[inline(always)]
-    pub fn entry_hashed<'k>(&mut self, hash: u64, key: &'k [u8]) -> Entry<'_, 'k> {
+    fn entry_with<'k>(&mut self, hash: u64, key: &'k [u8]) -> Entry<'_, 'k> {
         if self.tally.is_some() {
             self.count(hash, key);
         }
@@ -140,10 +132,28 @@ impl<H: KeyHasher> Map<H> {
         self.hasher.hash(key)
     }
 
+    /// Hashes `key` once, for lookups in this map and others.
+    #[inline(always)]
+    pub fn hashed<'k>(&self, key: &'k [u8]) -> HashedKey<'k> {
+        HashedKey::new(&self.hasher, key)
+    }
+
     /// The first value of `key`.
     #[inline(always)]
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        self.get_hashed(self.hash(key), key)
+        self.table.get(self.hash(key), key)
+    }
+
+    /// As [`get`](Self::get), for a key that has been hashed.
+    #[inline(always)]
+    pub fn get_hashed(&self, key: HashedKey<'_>) -> Option<&[u8]> {
+        self.table.get(key.hash_for(&self.hasher), key.key)
+    }
+
+    /// As [`entry`](Self::entry), for a key that has been hashed.
+    #[inline(always)]
+    pub fn entry_hashed<'k>(&mut self, key: HashedKey<'k>) -> Entry<'_, 'k> {
+        self.entry_with(key.hash_for(&self.hasher), key.key)
     }
 
     /// The first value of `key`, to change in place.
@@ -172,7 +182,7 @@ impl<H: KeyHasher> Map<H> {
     /// Looks `key` up once, to read it and then to add to it.
     #[inline(always)]
     pub fn entry<'k>(&mut self, key: &'k [u8]) -> Entry<'_, 'k> {
-        self.entry_hashed(self.hash(key), key)
+        self.entry_with(self.hash(key), key)
     }
 
     /// Adds a value to `key`, after any that it has.
@@ -218,10 +228,11 @@ impl<H: KeyHasher> Map<H> {
             |map| &map.table,
             keys.into_iter(),
             |map, key| map.hash(key.as_ref()),
+            |_, _, _| false,
             #[inline(always)]
             |_, position, hash, key| {
-                found(position, self.get_hashed(hash, key.as_ref()));
-                Ok(())
+                found(position, self.table.get(hash, key.as_ref()));
+                Ok::<(), Infallible>(())
             },
         );
     }
@@ -239,17 +250,23 @@ impl<H: KeyHasher> Map<H> {
         default: &[u8],
         mut update: impl FnMut(usize, &mut [u8]),
     ) -> Result<(), BatchError> {
-        pipeline(
+        let mut longest = 0;
+        let applied = pipeline(
             self,
             |map| &map.table,
             keys.into_iter(),
             |map, key| map.hash(key.as_ref()),
+            |map, key, waiting| {
+                longest = longest.max(key.as_ref().len() + default.len());
+                !map.table.has_room_for(waiting, longest)
+            },
             #[inline(always)]
             |map, position, hash, key| {
                 update(position, map.get_or_insert_hashed(hash, key.as_ref(), default)?);
                 Ok(())
             },
-        )
+        );
+        applied.map(drop).map_err(batch_error)
     }
 
     /// [Appends](Self::append) each key and value in turn.
@@ -261,17 +278,28 @@ impl<H: KeyHasher> Map<H> {
         &mut self,
         records: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(), BatchError> {
-        pipeline(
+        let mut longest = 0;
+        let applied = pipeline(
             self,
             |map| &map.table,
             records.into_iter(),
             |map, (key, _)| map.hash(key.as_ref()),
+            |map, (key, value), waiting| {
+                longest = longest.max(key.as_ref().len() + value.as_ref().len());
+                !map.table.has_room_for(waiting, longest)
+            },
             #[inline(always)]
             |map, _, hash, (key, value)| {
-                map.entry_hashed(hash, key.as_ref()).append(value.as_ref()).map(drop)
+                map.entry_with(hash, key.as_ref()).append(value.as_ref()).map(drop)
             },
-        )
+        );
+        applied.map(drop).map_err(batch_error)
     }
+}
+
+fn batch_error(stopped: Stopped<Error>) -> BatchError {
+    debug_assert!(!stopped.lost_items, "items wait only while the table has room for them all");
+    BatchError { applied: stopped.applied, error: stopped.reason }
 }
 
 impl<H> fmt::Debug for Map<H> {

@@ -12,11 +12,11 @@ mod map;
 mod records;
 mod table;
 
-pub(crate) use batch::pipeline;
+pub(crate) use batch::{Stopped, pipeline};
 pub use builder::MapBuilder;
 pub use drain::Drain;
 pub use entry::{Entry, Values};
-pub use hasher::{DefaultHasher, KeyHasher};
+pub use hasher::{DefaultHasher, HashedKey, KeyHasher};
 pub use map::{Map, Metrics};
 pub(crate) use records::{Records, ValueCursor};
 pub(crate) use table::{Glance, Place, Table};

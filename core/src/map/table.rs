@@ -141,8 +141,14 @@ impl Table {
     }
 
     #[inline]
-    pub(super) fn fits_in_cache(&self) -> bool {
+    pub(crate) fn fits_in_cache(&self) -> bool {
         self.index.bytes() <= CACHED_INDEX_BYTES
+    }
+
+    /// Whether `count` more records of up to `bytes` each surely need no more memory.
+    #[inline(always)]
+    pub(super) fn has_room_for(&self, count: usize, bytes: usize) -> bool {
+        self.keys + count <= self.threshold && self.records.has_room_for(count, bytes)
     }
 
     #[inline(always)]

@@ -30,7 +30,7 @@ pub use consumer::{Consumer, ConsumerGuard, MemoryConsumer, Trigger};
 pub(crate) use cpu::{positions, prefetch};
 pub(crate) use lock::Guarded;
 pub use lock::{HostLock, SpinLock};
-pub(crate) use operator::{Operator, Spillable};
+pub(crate) use operator::{Failure, Operator, Spillable};
 pub(crate) use page_table::{Address, PageTable};
 pub(crate) use pool::{Demand, PoolLock, check_page_size};
 pub use pool::{Pool, PoolBuilder, Reservation, Usage};

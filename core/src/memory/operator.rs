@@ -3,12 +3,40 @@
 use core::fmt;
 
 use super::{Consumer, MemoryConsumer, Pool, Trigger};
-use crate::error::{Error, Result};
+use crate::error::{BatchError, Error, Result};
 
 /// The state of an operator.
 pub(crate) trait Spillable: Send + 'static {
     /// Frees at least `bytes` for someone else if it can, using only its reserve.
     fn give_up(&mut self, bytes: usize) -> Result<()>;
+}
+
+/// An error of an operator's call, and whether the operator can go on after it.
+#[derive(Clone, Copy)]
+pub(crate) enum Failure {
+    /// Nothing has changed or been lost.
+    Refusal(Error),
+    /// The answer can no longer be whole, so every later call returns this error.
+    Final(Error),
+}
+
+impl Failure {
+    pub(crate) fn error(self) -> Error {
+        let (Self::Refusal(error) | Self::Final(error)) = self;
+        error
+    }
+
+    fn if_final(self) -> Option<Error> {
+        matches!(self, Self::Final(_)).then(|| self.error())
+    }
+}
+
+/// An error is final unless its call says otherwise.
+impl From<Error> for Failure {
+    #[inline]
+    fn from(error: Error) -> Self {
+        if matches!(error, Error::WouldBlock) { Self::Refusal(error) } else { Self::Final(error) }
+    }
 }
 
 struct Latched<T> {
@@ -19,19 +47,15 @@ struct Latched<T> {
 
 impl<T> Latched<T> {
     #[inline]
-    fn run<R>(
-        &mut self,
-        is_harmless: impl FnOnce(&Error) -> bool,
-        call: impl FnOnce(&mut T) -> Result<R>,
-    ) -> Result<R> {
+    fn run<R>(&mut self, call: impl FnOnce(&mut T) -> Result<R, Failure>) -> Result<R> {
         if let Some(failure) = self.failure {
             return Err(failure);
         }
         // Stays if the call unwinds.
         self.failure = Some(Error::Poisoned);
         let result = call(&mut self.state);
-        self.failure = result.as_ref().err().filter(|error| !is_harmless(error)).copied();
-        result
+        self.failure = result.as_ref().err().and_then(|failure| failure.if_final());
+        result.map_err(Failure::error)
     }
 }
 
@@ -39,7 +63,7 @@ impl<T: Spillable> MemoryConsumer for Latched<T> {
     fn spill(&mut self, bytes: usize, trigger: Trigger) -> usize {
         let before = self.pool.held();
         // The error is the victim's to report, at its next call.
-        if trigger.is_self() || self.run(|_| false, |state| state.give_up(bytes)).is_err() {
+        if trigger.is_self() || self.run(|state| Ok(state.give_up(bytes)?)).is_err() {
             return 0;
         }
         before.saturating_sub(self.pool.held())
@@ -71,17 +95,23 @@ impl<T: Spillable> Operator<T> {
     /// Runs a call. Any error but [`Error::WouldBlock`] latches.
     #[inline]
     pub(crate) fn call<R>(&self, call: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
-        self.0.lock().run(|error| matches!(error, Error::WouldBlock), call)
+        self.feed(|state| Ok(call(state)?))
     }
 
-    /// Runs a call that takes input. Refusing a record loses nothing, and does not latch.
+    /// Runs a call that takes input, and may refuse some.
     #[inline]
-    pub(crate) fn feed<R>(&self, call: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
-        let is_refusal = |error: &Error| {
-            use Error::{CombinerFailed, RecordTooLarge, WouldBlock};
-            matches!(error, RecordTooLarge { .. } | CombinerFailed { .. } | WouldBlock)
-        };
-        self.0.lock().run(is_refusal, call)
+    pub(crate) fn feed<R>(&self, call: impl FnOnce(&mut T) -> Result<R, Failure>) -> Result<R> {
+        self.0.lock().run(call)
+    }
+
+    /// Runs a call that takes a batch, and counts the rows that it applies in its second argument.
+    #[inline]
+    pub(crate) fn feed_batch(
+        &self,
+        call: impl FnOnce(&mut T, &mut usize) -> Result<(), Failure>,
+    ) -> Result<(), BatchError> {
+        let mut applied = 0;
+        self.feed(|state| call(state, &mut applied)).map_err(|error| BatchError { applied, error })
     }
 
     /// Runs a call beside other readers. Its own error is the caller's to latch.

@@ -80,11 +80,17 @@ impl PageTable {
         self.in_use
     }
 
+    /// The bytes that can be appended without another page.
+    #[inline(always)]
+    pub(crate) fn room(&self) -> usize {
+        let last = &self.entries[self.in_use - 1];
+        last.page.len() - last.used
+    }
+
     /// Finds room for `bytes`, a multiple of the alignment, in one page.
     #[inline(always)]
     pub(crate) fn append(&mut self, bytes: usize, demand: Demand) -> Result<(Address, &mut [u8])> {
-        let last = &self.entries[self.in_use - 1];
-        if last.page.len() - last.used < bytes {
+        if self.room() < bytes {
             self.turn_page(bytes, demand)?;
         }
         let number = self.in_use - 1;

@@ -8,7 +8,7 @@ use crate::{
     block::{Frame, FrameBuffer, Sizing},
     error::{Result, check_record},
     map::Table,
-    memory::{Boxed, Operator, Spillable},
+    memory::{Boxed, Failure, Operator, Spillable},
 };
 
 /// Sorts keys and values of any total size, by the key's bytes or in your order.
@@ -83,13 +83,11 @@ impl Sorter {
         &mut self,
         records: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(), BatchError> {
-        let mut applied = 0;
-        let pushed = self.operator.feed(|sorting| {
+        self.operator.feed_batch(|sorting, applied| {
             records.into_iter().try_for_each(|(key, value)| {
-                sorting.push(key.as_ref(), value.as_ref()).map(|()| applied += 1)
+                sorting.push(key.as_ref(), value.as_ref()).map(|()| *applied += 1)
             })
-        });
-        pushed.map_err(|error| BatchError { applied, error })
+        })
     }
 
     /// Adds all of a map's records. It neither copies them nor takes memory: the keys are sorted
@@ -105,9 +103,9 @@ impl Sorter {
         let adopted = self.operator.feed(|sorting| {
             let (bytes, max_bytes) = (map.table.records.largest(), sorting.sizing.max_record);
             if bytes > max_bytes {
-                return Err(Error::RecordTooLarge { bytes, max_bytes });
+                return Err(Failure::Refusal(Error::RecordTooLarge { bytes, max_bytes }));
             }
-            sorting.give_up(usize::MAX)
+            Ok(sorting.give_up(usize::MAX)?)
         });
         if let Err(error) = adopted {
             return Err(Refused { value: map, error });
@@ -142,13 +140,15 @@ impl Sorting {
     }
 
     #[inline]
-    fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        check_record(key, value, self.sizing.max_record)?;
+    fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Failure> {
+        check_record(key, value, self.sizing.max_record).map_err(Failure::Refusal)?;
         if self.own_table.is_some() {
             self.give_up(usize::MAX)?;
         }
         let append = |table: &mut Table| table.append_unindexed(key, value);
-        append(&mut self.work.table).or_else(|_| self.work.overflow(Frame::new(key, value), append))
+        append(&mut self.work.table)
+            .or_else(|_| self.work.overflow(Frame::new(key, value), append))?;
+        Ok(())
     }
 
     /// Drops a map's table once it is empty.

@@ -144,3 +144,25 @@ fn a_panic_in_a_batch_leaves_a_usable_map() {
         assert_eq!(map.get_or_insert(&[255], &[2]).unwrap(), [2]);
     }
 }
+
+#[test]
+fn a_key_that_another_map_has_hashed_is_found_once() {
+    fn check(first: &Map<impl spillmap::KeyHasher>, mut second: Map<impl spillmap::KeyHasher>) {
+        for key in (0..500u32).map(u32::to_le_bytes) {
+            second.append(&key, b"green").unwrap();
+            assert_eq!(second.get_hashed(first.hashed(&key)), Some(&b"green"[..]));
+            second.entry_hashed(first.hashed(&key)).or_insert(b"again").unwrap();
+        }
+        assert_eq!(second.key_count(), 500);
+    }
+    let [here, there] = [1, 2].map(|seed| rig(1 << 20, seed));
+    let default = |rig: &Rig| Map::new(&rig.pool).unwrap();
+    let by_byte = |at: usize| {
+        Map::builder(&here.pool).hasher(move |key: &[u8]| u64::from(key[at])).build().unwrap()
+    };
+    check(&default(&here), default(&here));
+    check(&default(&here), default(&there));
+    check(&default(&here), by_byte(0));
+    check(&by_byte(0), default(&here));
+    check(&by_byte(1), by_byte(0));
+}

@@ -10,7 +10,7 @@ use std::{
 };
 
 use spillmap::{
-    Aggregator, Error, Join, JoinKind, Row, Sorter,
+    Aggregator, Answer, Error, Join, JoinKind, Row, Sorter,
     combine::{CombineError, Count, merge_with},
 };
 use spillmap_test_support::Rig;
@@ -148,16 +148,22 @@ fn assert_of_one_key(row: Row<'_>) {
 
 /// Reads a join's cursor, and gives the number of rows. After a panic it must give no more.
 macro_rules! joined {
-    ($cursor:expr) => {{
+    (at_once $cursor:expr) => {
+        joined!($cursor, next_answer, Answer::Row(row) => row)
+    };
+    ($cursor:expr) => {
+        joined!($cursor, next_row, row => row)
+    };
+    ($cursor:expr, $next:ident, $pattern:pat => $row:ident) => {{
         let (mut cursor, mut rows) = ($cursor, 0);
         let read = unless_blown(|| {
-            while let Some(row) = cursor.next_row().unwrap() {
-                assert_of_one_key(row);
+            while let Some($pattern) = cursor.$next().unwrap() {
+                assert_of_one_key($row);
                 rows += 1;
             }
         });
         for _ in 0..2 {
-            assert_eq!(cursor.next_row().err(), read.is_none().then_some(Error::Poisoned));
+            assert_eq!(cursor.$next().err(), read.is_none().then_some(Error::Poisoned));
         }
         read.map(|()| rows)
     }};
@@ -176,7 +182,7 @@ fn a_panicking_hasher_poisons_the_joins_cursors() {
             let mut join = builder.hasher(hasher).build().unwrap();
             unless_blown(|| join.push_batch(rows_of((0..keys).chain(0..keys))).unwrap())?;
             let mut probe = join.finish().unwrap();
-            let at_once = joined!(probe.matches(rows_of(0..KEYS)))?;
+            let at_once = joined!(at_once probe.matches(rows_of(0..KEYS)))?;
             Some(at_once + joined!(probe.finish().unwrap())?)
         };
         panic_throughout(|rig, fuse| {
@@ -190,7 +196,7 @@ fn probe_rows_that_panic_poison_the_probe() {
     panic_throughout(|rig, fuse| {
         let join = Join::new(&rig.pool, &rig.spill, JoinKind::Anti).unwrap();
         let mut probe = join.finish().unwrap();
-        let rows = joined!(probe.matches(rows_of(0..KEYS).inspect(|_| _ = fuse.burn())));
+        let rows = joined!(at_once probe.matches(rows_of(0..KEYS).inspect(|_| _ = fuse.burn())));
         assert_eq!(probe.finish().err(), rows.is_none().then_some(Error::Poisoned));
         rows.is_some()
     });
@@ -212,7 +218,7 @@ fn a_hasher_that_lies_never_joins_rows_of_different_keys() {
         if is_spilled {
             rig.pool.reclaim(usize::MAX);
         }
-        let at_once = joined!(probe.matches(rows_of((0..100).map(|row| row % 4)))).unwrap();
+        let at_once = joined!(at_once probe.matches(rows_of((0..100).map(|row| row % 4)))).unwrap();
         assert!(at_once + joined!(probe.finish().unwrap()).unwrap() > 0);
     }
 }
@@ -238,15 +244,17 @@ fn a_combiner_that_lies_still_gives_each_key_once() {
         let (rig, fuse) = (Rig::new(limit), Fuse::never());
         let is_reading = Arc::new(AtomicUsize::new(0));
         let may_not_fail = Arc::clone(&is_reading);
-        // It resizes at random, ignores refusals, and fails after it has changed the state.
+        // It fails and resizes at random, and ignores refusals.
         let combiner = merge_with(move |state, _| {
+            if may_not_fail.load(Relaxed) == 0 && fuse.burn() % 4 == 0 {
+                return Err(CombineError::new(7));
+            }
             for _ in 0..2 {
                 let len = [0, 1, 70, 296, 297, usize::MAX][fuse.burn() as usize % 6];
                 let _refused = state.resize(len);
                 state.fill(0xff);
             }
-            let fails = may_not_fail.load(Relaxed) == 0 && fuse.burn() % 4 == 0;
-            if fails { Err(CombineError::new(7)) } else { Ok(()) }
+            Ok(())
         });
         let builder = Aggregator::builder(&rig.pool, &rig.spill, combiner);
         let mut states = builder.max_record_bytes(300).build().unwrap();

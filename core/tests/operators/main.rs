@@ -1,6 +1,7 @@
 //! The aggregator and the sorter, through the public API.
 
 mod aggregator;
+mod batches;
 mod callbacks;
 mod common;
 mod failures;

@@ -120,7 +120,6 @@ fn sort(pool: &Pool, spill: &Spill) -> Result<u64, Error> {
 fn join(pool: &Pool, spill: &Spill) -> Result<u64, Error> {
     let mut join = Join::new(pool, spill, JoinKind::Outer)?;
     join.push_batch(shuffled().map(|number| (key(number), (number * 3).to_le_bytes())))?;
-    let mut probe = join.finish()?;
 
     let mut seen = Fingerprint::default();
     let mut check = |row: Row<'_>| {
@@ -130,12 +129,8 @@ fn join(pool: &Pool, spill: &Spill) -> Result<u64, Error> {
         seen.add(number);
     };
     let numbers = || shuffled().map(|number| number * 2);
-    let mut matches = probe.matches(numbers().map(|n| (key(n), (n * 5).to_le_bytes())));
-    while let Some(row) = matches.next_row()? {
-        check(row);
-    }
-    let mut remaining = probe.finish()?;
-    while let Some(row) = remaining.next_row()? {
+    let mut joined = join.probe(numbers().map(|n| (key(n), (n * 5).to_le_bytes())))?;
+    while let Some(row) = joined.next_row()? {
         check(row);
     }
     assert_eq!(seen, Fingerprint::of(numbers()));

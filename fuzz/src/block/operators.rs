@@ -149,7 +149,7 @@ impl Run<'_> {
         self.push(0, |key, value| join.push(key, value))?;
         let mut probe = join.finish()?;
         let mut matches = probe.matches(self.rows[1].iter().map(|(key, value)| (key, value)));
-        self.repeat(|| Ok(matches.next_row()?.is_some()))?;
+        self.repeat(|| Ok(matches.next_answer()?.is_some()))?;
         drop(matches);
         let mut remaining = probe.finish()?;
         self.repeat(|| Ok(remaining.next_row()?.is_some()))

@@ -227,7 +227,7 @@ fn join(
     meter.call("Probe::sibling", || probe.sibling())?;
     for _ in 0..2 {
         let mut matches = probe.matches(rows(0..300));
-        meter.repeat("Matches::next_row", || Ok(matches.next_row()?.is_some()))?;
+        meter.repeat("Matches::next_answer", || Ok(matches.next_answer()?.is_some()))?;
         if evicts {
             meter.evict(pool);
         }
