@@ -171,6 +171,30 @@ impl fmt::Display for Error {
 
 impl core::error::Error for Error {}
 
+/// An error of an operator's call, and whether the operator can go on after it.
+#[derive(Clone, Copy)]
+pub(crate) enum Failure {
+    /// Nothing has changed or been lost.
+    Refusal(Error),
+    /// The answer can no longer be whole, so every later call returns this error.
+    Final(Error),
+}
+
+impl Failure {
+    pub(crate) fn error(self) -> Error {
+        let (Self::Refusal(error) | Self::Final(error)) = self;
+        error
+    }
+}
+
+/// An error is final unless its call says otherwise.
+impl From<Error> for Failure {
+    #[inline]
+    fn from(error: Error) -> Self {
+        if matches!(error, Error::WouldBlock) { Self::Refusal(error) } else { Self::Final(error) }
+    }
+}
+
 /// Checks an option.
 pub(crate) fn require(holds: bool, option: &'static str, expected: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::BadOption { option, expected }) }

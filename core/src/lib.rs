@@ -84,11 +84,17 @@
 mod aggregate;
 mod block;
 mod buffer;
+mod bytes;
+mod cpu;
+mod drain;
 mod error;
 mod exchange;
 mod join;
 mod map;
 mod memory;
+mod merge;
+mod operator;
+mod partition;
 pub mod serializer;
 mod sort;
 
@@ -101,6 +107,7 @@ pub use block::{
     StoreLayout,
 };
 pub use buffer::{BufferContext, BufferGuard, SpillEnd, SpillGuard, SpillStatus};
+pub use drain::Drain;
 pub use error::{BatchError, Error, Refused};
 pub use exchange::{
     Exchange, ExchangeBuilder, ExchangeReader, ExchangeStrategy, ExchangeWriter, SpillJob,
@@ -108,9 +115,7 @@ pub use exchange::{
 pub use join::{
     Answer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Probe, Remaining, Row,
 };
-pub use map::{
-    DefaultHasher, Drain, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values,
-};
+pub use map::{DefaultHasher, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values};
 #[doc(hidden)]
 pub use memory::{Backend, set_backend_finder};
 pub use memory::{

@@ -4,14 +4,16 @@ use core::fmt;
 
 use super::{
     combine::Combiner,
-    family::{Family, Member},
-    grouping::Grouping,
+    grouping::{Grouping, Stage, Storage},
+    mode::Intake,
 };
 use crate::{
-    BatchError, DefaultHasher, KeyHasher, Pool, Spill,
-    block::{Frame, FrameBuffer, Sizing},
-    error::Result,
-    memory::{Operator, Shared},
+    block::{Frame, FrameBuffer, Spill, Variable},
+    error::{BatchError, Error, Result},
+    map::{DefaultHasher, KeyHasher},
+    memory::{Pool, Shared},
+    operator::{Operator, Sizing},
+    partition::{SharedPartitions, Sibling},
 };
 
 /// Combines the values of equal keys, for any number of keys.
@@ -74,8 +76,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     ///
     /// # Errors
     ///
-    /// - [`RecordTooLarge`](crate::Error::RecordTooLarge) or
-    ///   [`CombinerFailed`](crate::Error::CombinerFailed), for a row that is too long or whose value
+    /// - [`RecordTooLarge`](Error::RecordTooLarge) or
+    ///   [`CombinerFailed`](Error::CombinerFailed), for a row that is too long or whose value
     ///   the combiner refuses. It leaves no trace, and the aggregator goes on.
     /// - The same, for a group that overflows or grows too long. That refuses the row alone if the
     ///   group is in memory and still as it was. Otherwise it is final: every later call returns
@@ -95,7 +97,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     ///
     /// As [`push`](Self::push), and the refusal of [`Combiner::check_state`].
     pub fn push_state(&mut self, key: &[u8], state: &[u8]) -> Result<()> {
-        self.push_frame(Frame { key, value: state, mark: true })
+        self.push_frame(Frame::state(key, state))
     }
 
     fn push_frame(&mut self, frame: Frame<'_>) -> Result<()> {
@@ -117,7 +119,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         rows: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(), BatchError> {
         self.operator.feed_batch(|grouping, applied| {
-            grouping.push_all(rows.into_iter(), applied, |(key, value)| {
+            grouping.push_all::<true, _>(rows.into_iter(), applied, |(key, value)| {
                 Frame::new(key.as_ref(), value.as_ref())
             })
         })
@@ -134,10 +136,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         states: impl IntoIterator<Item = (K, S)>,
     ) -> Result<(), BatchError> {
         self.operator.feed_batch(|grouping, applied| {
-            grouping.push_all(states.into_iter(), applied, |(key, state)| Frame {
-                key: key.as_ref(),
-                value: state.as_ref(),
-                mark: true,
+            grouping.push_all::<true, _>(states.into_iter(), applied, |(key, state)| {
+                Frame::state(key.as_ref(), state.as_ref())
             })
         })
     }
@@ -146,8 +146,11 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     ///
     /// Each sibling takes any rows, and is finished on its own. Once all are, their cursors give
     /// each group exactly once between them, in parallel; until then they return
-    /// [`WouldBlock`](crate::Error::WouldBlock). A key's states are merged in the order in which
+    /// [`WouldBlock`](Error::WouldBlock). A key's states are merged in the order in which
     /// the siblings were made.
+    ///
+    /// A cursor takes groups only as it is read, so the others give those of one that is dropped
+    /// unread. If one is dropped part-way, they fail with [`Abandoned`](Error::Abandoned).
     ///
     /// ```
     /// use std::{sync::Barrier, thread};
@@ -185,28 +188,32 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         H: Clone,
     {
         let Self { pool, spill, name, .. } = &*self;
-        let (combiner, hasher, sizing) =
-            self.operator.call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.sizing)))?;
+        let (combiner, hasher, sizing) = self
+            .operator
+            .call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing)))?;
         let sibling = Self::assemble(pool, spill, name, &sizing, combiner, hasher)?;
 
-        // The places are made with neither cell locked, so that both can be asked for the memory.
-        let family =
-            match self.operator.call(|own| Ok(own.split.member.as_ref().map(Member::family)))? {
-                Some(family) => family,
-                None => {
-                    let family = Family::new(pool)?;
-                    self.join(&family, &sizing)?;
-                    family
-                }
-            };
-        sibling.join(&family, &sizing)?;
+        // These are made with neither cell locked, so that both can be asked for the memory.
+        let shared = |own: &mut Grouping<C, H>| {
+            Ok(own.storage.sibling.as_ref().map(|own| own.shared.clone()))
+        };
+        let shared = match self.operator.call(shared)? {
+            Some(shared) => shared,
+            None => {
+                let shared =
+                    SharedPartitions::new(pool, "aggregators' partitions", sizing.fan_out)?;
+                self.share(&shared)?;
+                shared
+            }
+        };
+        sibling.share(&shared)?;
         Ok(sibling)
     }
 
-    fn join(&self, family: &Shared<Family>, sizing: &Sizing) -> Result<()> {
-        let member = Member::new(family, &self.pool, &self.spill, sizing.fan_out)?;
+    fn share(&self, shared: &Shared<SharedPartitions>) -> Result<()> {
+        let sibling = Sibling::new(shared, &self.pool, &self.spill)?;
         self.operator.call(|grouping| {
-            grouping.split.member = Some(member);
+            grouping.storage.sibling = Some(sibling);
             Ok(())
         })
     }
@@ -236,6 +243,10 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         Ok(Groups { frames, operator: self.operator })
     }
 
+    fn reserve(sizing: &Sizing) -> usize {
+        Operator::<Grouping<C, H>>::BYTES + Storage::reserve(sizing)
+    }
+
     fn assemble(
         pool: &Pool,
         spill: &Spill,
@@ -244,8 +255,14 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         combiner: C,
         hasher: H,
     ) -> Result<Self> {
-        let operator =
-            Operator::new(pool, name, |own| Grouping::new(own, spill, sizing, combiner, hasher))?;
+        let mut callbacks = Some((combiner, hasher));
+        let operator = Operator::new(pool, name, Self::reserve(sizing), |own| {
+            let storage = Storage::new(own, spill, sizing)?;
+            // Nothing after this can be refused, so no later attempt finds them gone.
+            let (combiner, hasher) = callbacks.take().ok_or(Error::Poisoned)?;
+            let (intake, stage) = (Intake::default(), Stage::Input);
+            Ok(Grouping { combiner, hasher, storage, intake, stage, must_sort: false })
+        })?;
         Ok(Self { operator, pool: pool.clone(), spill: spill.clone(), name })
     }
 }
@@ -273,7 +290,7 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static> AggregatorBuilder<'a, C, H>
         Self { name, ..self }
     }
 
-    /// The longest key together with its value or its state. The reserve is about four times
+    /// The longest key together with its value or its state. The reserve is about five times
     /// this. The default is 1/64 of the pool's limit, and at most 1 MiB.
     pub fn max_record_bytes(self, bytes: usize) -> Self {
         Self { max_record_bytes: Some(bytes), ..self }
@@ -289,11 +306,11 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static> AggregatorBuilder<'a, C, H>
     ///
     /// # Errors
     ///
-    /// [`PoolTooSmall`](crate::Error::PoolTooSmall), [`BadOption`](crate::Error::BadOption), or
+    /// [`PoolTooSmall`](Error::PoolTooSmall), [`BadOption`](Error::BadOption), or
     /// the pool's refusal of the reserve.
     pub fn build(self) -> Result<Aggregator<C, H>> {
         let Self { pool, spill, combiner, hasher, name, max_record_bytes } = self;
-        let sizing = Sizing::admit(pool, spill, max_record_bytes, Grouping::<C, H>::reserve)?;
+        let sizing = Sizing::admit(pool, spill, max_record_bytes, Aggregator::<C, H>::reserve)?;
         Aggregator::assemble(pool, spill, name, &sizing, combiner, hasher)
     }
 }
@@ -306,7 +323,7 @@ impl<C, H> fmt::Debug for AggregatorBuilder<'_, C, H> {
 
 /// An aggregator's groups. It is still a consumer of the pool.
 pub struct Groups<C: Combiner, H: KeyHasher + Send + 'static = DefaultHasher> {
-    frames: FrameBuffer,
+    frames: FrameBuffer<Variable>,
     operator: Operator<Grouping<C, H>>,
 }
 
@@ -315,8 +332,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Groups<C, H> {
     ///
     /// # Errors
     ///
-    /// [`WouldBlock`](crate::Error::WouldBlock) while a sibling has not finished. Any other error
-    /// is final, and every later call returns it: [`Abandoned`](crate::Error::Abandoned) if a
+    /// [`WouldBlock`](Error::WouldBlock) while a sibling has not finished. Any other error
+    /// is final, and every later call returns it: [`Abandoned`](Error::Abandoned) if a
     /// sibling never will, a failure of the store, or the combiner's refusal of spilled rows.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {

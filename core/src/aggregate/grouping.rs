@@ -1,123 +1,95 @@
-//! An aggregator's state, its reserve, and how it gives memory back.
+//! An aggregator's state, and its reserve.
 
-use super::{
-    combine::Combiner,
-    family::Member,
-    mode::Intake,
-    output::{Pending, Stage},
-};
+use super::mode::Intake;
 use crate::{
-    KeyHasher, Page, Pool, Spill,
-    block::{FrameBuffer, Partitioner, Sizing, Tape},
+    block::{FrameBuffer, Spill, Variable},
     error::Result,
-    memory::{Boxed, Demand, Operator, PoolVec, Spillable},
-    sort::Workspace,
+    map::Table,
+    memory::{Address, Boxed, Page, Pool},
+    merge::{ExternalSort, Order},
+    operator::Sizing,
+    partition::{Partition, PartitionReader, Partitioner, Rows, Sibling},
 };
+
+/// What the cursor's next piece of work is. The folder's `mod.rs` has the transitions.
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    Input,
+    NextPartition,
+    /// The reader's rows are folded into the table.
+    Loading,
+    /// The table's groups are given out, from this position.
+    Table(Address),
+    /// The reader's rows are finished groups, which were evicted from the table.
+    Copying,
+    /// Sorted states are merged and given out. `held` has the lengths of the key and the state
+    /// in the scratch space, which later states may still join.
+    Merging {
+        held: Option<(usize, usize)>,
+    },
+    Done,
+}
+
+/// The part of the state that needs memory, and is the same for every combiner.
+pub(super) struct Storage {
+    pub(super) table: Table,
+    pub(super) partitions: Boxed<Partitioner<Variable, 1>>,
+    pub(super) reader: PartitionReader<Variable>,
+    pub(super) sort: Boxed<ExternalSort>,
+    /// Holds a state on its way into the table, or a key and its state while runs are merged.
+    pub(super) scratch: Page,
+    /// The cursor's buffer, until there is a cursor.
+    pub(super) output: FrameBuffer<Variable>,
+    pub(super) sibling: Option<Sibling>,
+    /// The partition that is being grouped. At first it stands for the caller's rows.
+    pub(super) source: Partition<1>,
+    pub(super) sizing: Sizing,
+    pub(super) pool: Pool,
+}
 
 pub(super) struct Grouping<C, H> {
     pub(super) combiner: C,
     pub(super) hasher: H,
-    pub(super) work: Boxed<Workspace>,
-    pub(super) split: Boxed<Split>,
-    /// Holds a state on its way into the table, or a key and its state while runs are merged.
-    pub(super) scratch: Page,
+    pub(super) storage: Boxed<Storage>,
     pub(super) intake: Intake,
     pub(super) stage: Stage,
-    pub(super) sizing: Sizing,
+    /// Whether groups must still be sorted before they are given out.
+    pub(super) must_sort: bool,
 }
 
-/// What it takes to partition, and to come back to the partitions.
-pub(super) struct Split {
-    pub(super) partitioner: Partitioner,
-    pub(super) tape: Tape,
-    /// The runs that are still to be grouped. The last is taken first, so the tape is a stack.
-    pub(super) pending: PoolVec<Pending>,
-    pub(super) member: Option<Member>,
-    /// The cursor's buffer, until there is a cursor.
-    pub(super) output: FrameBuffer,
+/// Room for the first split, and for smaller ones of one partition at a time.
+fn partition_slots(sizing: &Sizing) -> usize {
+    sizing.fan_out + (sizing.fan_out / 2).max(24)
 }
 
-impl Split {
-    /// Room for the first split, and for smaller ones of one partition at a time.
-    fn max_pending(sizing: &Sizing) -> usize {
-        sizing.fan_out + (sizing.fan_out / 2).max(24)
-    }
-
-    fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
-        let empty = || Self {
-            partitioner: Partitioner::empty(pool, sizing),
-            tape: Tape::empty(spill),
-            pending: PoolVec::default(),
-            member: None,
-            output: FrameBuffer::default(),
-        };
-        Boxed::new(pool, empty, |this| {
-            this.partitioner.allocate()?;
-            this.tape.allocate(pool)?;
-            this.pending = PoolVec::with_capacity(pool, Self::max_pending(sizing), Demand::Firm)?;
-            this.output = sizing.frame_buffer(pool)?;
-            Ok(())
-        })
-    }
-}
-
-impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
+impl Storage {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        let split = Partitioner::bytes(sizing)
-            + Tape::BYTES
-            + Split::max_pending(sizing) * size_of::<Pending>()
-            + sizing.max_buffer_bytes();
-        let boxes = size_of::<Workspace>() + size_of::<Split>();
-        Operator::<Self>::BYTES + boxes + Workspace::bytes(sizing) + split + sizing.max_record
+        let partitions = Partitioner::<Variable, 1>::reserve(sizing, partition_slots(sizing));
+        let (sort, buffers) = (ExternalSort::reserve(sizing), 2 * sizing.buffer_bytes);
+        [size_of::<Self>(), sizing.table_bytes, partitions, sort, buffers, sizing.max_record]
+            .iter()
+            .sum()
     }
 
-    #[inline]
-    pub(super) fn new(
-        pool: &Pool,
-        spill: &Spill,
-        sizing: &Sizing,
-        combiner: C,
-        hasher: H,
-    ) -> Result<Self> {
-        Ok(Self {
-            work: Workspace::new(pool, spill, sizing)?,
-            split: Split::new(pool, spill, sizing)?,
+    #[inline(never)]
+    pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
+        let storage = Self {
+            sort: ExternalSort::new(pool, spill, sizing, Order::default())?,
+            partitions: Partitioner::new(pool, spill, sizing, partition_slots(sizing))?,
+            table: sizing.table(pool)?,
+            reader: PartitionReader::new(sizing.buffer(pool)?),
             scratch: pool.page(sizing.max_record)?,
-            intake: Intake::default(),
-            stage: Stage::Input,
+            output: sizing.buffer(pool)?,
+            sibling: None,
+            source: Partition::new([Rows::default()], 0),
             sizing: *sizing,
-            combiner,
-            hasher,
-        })
+            pool: pool.clone(),
+        };
+        Boxed::new(pool, storage)
     }
 
-    pub(super) fn pool(&self) -> &Pool {
-        self.work.table.pool()
-    }
-
-    /// This aggregator's part of the limit, beside its siblings.
-    pub(super) fn share(&self) -> usize {
-        self.pool().limit() / self.split.member.as_ref().map_or(1, Member::family_size)
-    }
-}
-
-impl<C: Combiner, H: KeyHasher + Send + 'static> Spillable for Grouping<C, H> {
-    fn give_up(&mut self, bytes: usize) -> Result<()> {
-        if matches!(self.stage, Stage::Sorted { .. }) {
-            return self.work.give_up(bytes);
-        }
-        let goal = self.pool().held().saturating_sub(bytes);
-        self.work.table.trim();
-        if self.pool().held() > goal {
-            match self.stage {
-                Stage::Table(position) => self.set_aside_table(position)?,
-                _ => self.flush_table()?,
-            }
-            self.work.table.shrink();
-        }
-        if self.pool().held() > goal {
-            self.narrow()?;
-        }
-        Ok(())
+    /// The most that the partitions' buffers may take: half of this sibling's part of the limit.
+    pub(super) fn buffer_budget(&self) -> usize {
+        self.pool.limit() / 2 / self.sibling.as_ref().map_or(1, Sibling::count)
     }
 }

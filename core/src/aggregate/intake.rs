@@ -1,22 +1,22 @@
 //! The way of a row into the table or a partition: from the caller, or back from a run.
-//!
-//! A frame's mark says that its value is a state, not a row's value.
 
 use core::{cell::Cell, iter};
 
 use super::{
     combine::{Combiner, State},
-    grouping::Grouping,
-    mode::{Intake, Mode},
+    grouping::{Grouping, Storage},
+    mode::Mode,
 };
 use crate::{
-    KeyHasher,
-    block::{Frame, Output},
-    error::{Result, check_record},
-    map::{Glance, Place, Table, pipeline},
-    memory::{Demand, Failure, bytes::put},
+    block::Frame,
+    bytes::put,
+    error::{Failure, Result, check_record},
+    map::{KeyHasher, Lookup, Place, pipeline, settle},
+    memory::Request,
 };
 
+/// A split needs this many free places in the stack of partitions.
+const MIN_SPLIT_SLOTS: usize = 5;
 /// The table in front of the partitions stops growing here, where it still is in cache.
 const FRONT_TABLE_BYTES: usize = 4 << 20;
 
@@ -29,7 +29,7 @@ struct Resized {
 
 /// What is left to do for a row after its key has been looked up. Any of it may ask for memory.
 #[derive(Clone, Copy)]
-enum Step {
+enum Action {
     Done,
     Resize(Place, Resized),
     Insert(Place),
@@ -45,7 +45,7 @@ fn fold(
     frame: Frame<'_>,
 ) -> Result<Option<Resized>, Failure> {
     let before = state.len();
-    let folded = match frame.mark {
+    let folded = match frame.is_state {
         true => combiner.merge(&mut state, frame.value),
         false => combiner.update(&mut state, frame.value),
     };
@@ -61,7 +61,7 @@ fn fold(
 impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     /// Takes rows from the caller or from a run, and reviews the mode between stretches of them.
     #[inline(always)]
-    pub(super) fn push_all<T>(
+    pub(super) fn push_all<const FROM_CALLER: bool, T>(
         &mut self,
         mut rows: impl Iterator<Item = T>,
         applied: &mut usize,
@@ -71,8 +71,10 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             self.review_if_due()?;
             let (stretch, before) = (self.intake.next_review - self.intake.rows, *applied);
             match self.intake.mode {
-                Mode::Bypass => self.bypass_all(&mut rows, stretch, applied, frame_of),
-                _ => self.absorb_all(&mut rows, stretch, applied, frame_of),
+                Mode::Bypass | Mode::Sorting => {
+                    self.bypass_all::<FROM_CALLER, T>(&mut rows, stretch, applied, frame_of)
+                }
+                _ => self.absorb_all::<FROM_CALLER, T>(&mut rows, stretch, applied, frame_of),
             }?;
             self.intake.rows += *applied - before;
             if *applied - before < stretch {
@@ -83,26 +85,28 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
 
     /// Takes one row, without a batch's set-up.
     pub(super) fn push(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
-        self.check(frame).map_err(Failure::Refusal)?;
+        self.check::<true>(frame).map_err(Failure::Refusal)?;
         self.review_if_due()?;
         self.intake.rows += 1;
         let hash = self.hasher.hash(frame.key);
-        let step = self.search(hash, frame)?;
-        Ok(self.complete(hash, frame, step)?)
+        let action = self.search(hash, frame)?;
+        Ok(self.complete(hash, frame, action)?)
     }
 
     /// Refuses a row for what it is, whatever its group holds and wherever that is.
     #[inline(always)]
-    fn check(&mut self, frame: Frame<'_>) -> Result<()> {
-        check_record(frame.key, frame.value, self.scratch.len())?;
-        match frame.mark {
+    fn check<const FROM_CALLER: bool>(&mut self, frame: Frame<'_>) -> Result<()> {
+        check_record(frame.key, frame.value, self.storage.scratch.len())?;
+        match frame.is_state {
+            // A row from the store was checked before it went there.
+            _ if !FROM_CALLER => Ok(()),
             true => Ok(self.combiner.check_state(frame.value)?),
             false => self.first_state(frame).map(drop),
         }
     }
 
     #[inline(never)]
-    fn bypass_all<T>(
+    fn bypass_all<const FROM_CALLER: bool, T>(
         &mut self,
         rows: &mut impl Iterator<Item = T>,
         limit: usize,
@@ -111,7 +115,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     ) -> Result<(), Failure> {
         for row in rows.take(limit) {
             let frame = frame_of(&row);
-            self.check(frame).map_err(Failure::Refusal)?;
+            self.check::<FROM_CALLER>(frame).map_err(Failure::Refusal)?;
             self.pass_on(self.hasher.hash(frame.key), frame)?;
             *applied += 1;
         }
@@ -119,7 +123,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     }
 
     #[inline(never)]
-    fn absorb_all<T>(
+    fn absorb_all<const FROM_CALLER: bool, T>(
         &mut self,
         rows: &mut impl Iterator<Item = T>,
         limit: usize,
@@ -131,7 +135,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         let (mut taken, refused) = (0, Cell::new(None));
         let absorbed = pipeline(
             self,
-            |this| &this.work.table,
+            |this| &this.storage.table,
             // With `by_ref` and `take`, the compiler leaves a call for each row.
             iter::from_fn(|| {
                 left = left.checked_sub(1)?;
@@ -141,9 +145,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             #[inline(always)]
             |this, row, _| {
                 taken += 1;
-                let checked = this.check(frame_of(row));
+                let checked = this.check::<FROM_CALLER>(frame_of(row));
                 checked.inspect_err(|&error| refused.set(Some((taken - 1, error)))).is_err()
-                    || this.work.table.fits_in_cache()
+                    || FROM_CALLER && this.storage.table.fits_in_cache()
             },
             #[inline(always)]
             |this, position, hash, row| match refused.get() {
@@ -151,64 +155,66 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
                 _ => this.absorb(hash, frame_of(&row)),
             },
         );
-        *applied += absorbed.as_ref().map_or_else(|stopped| stopped.applied, |&count| count);
-        absorbed.map(drop).map_err(|stopped| stopped.failure())
+        settle(absorbed, applied)
     }
 
     /// The usual cases, in few instructions: a plain record that keeps its length, or a free slot.
     #[inline(always)]
     fn absorb(&mut self, hash: u64, frame: Frame<'_>) -> Result<(), Failure> {
-        let step = match self.work.table.glance(hash, frame.key) {
-            Glance::Value(place, value) => {
-                let value = self.work.table.records.bytes_mut(value);
-                let state = State::in_place(value.len(), value, &mut self.scratch, frame.key.len());
+        let action = match self.storage.table.quick_lookup(hash, frame.key) {
+            Lookup::Found(place, value) => {
+                let Storage { table, scratch, .. } = &mut *self.storage;
+                let value = table.records.bytes_mut(value);
+                let state = State::in_place(value.len(), value, scratch, frame.key.len());
                 let Some(change) = fold(&self.combiner, state, frame)? else { return Ok(()) };
-                Step::Resize(place, change)
+                Action::Resize(place, change)
             }
-            Glance::Absent(place) => Step::Insert(place),
-            Glance::Unsure => self.search(hash, frame)?,
+            Lookup::Absent(place) => Action::Insert(place),
+            Lookup::NeedsSearch => self.search(hash, frame)?,
         };
-        Ok(self.complete(hash, frame, step)?)
+        Ok(self.complete(hash, frame, action)?)
     }
 
     /// Any case. It leaves the last step to the caller, so that its frame is not above a request.
     #[inline(never)]
-    fn search(&mut self, hash: u64, frame: Frame<'_>) -> Result<Step, Failure> {
+    fn search(&mut self, hash: u64, frame: Frame<'_>) -> Result<Action, Failure> {
         if self.intake.mode == Mode::Bypass {
-            return Ok(self.pass_on(hash, frame).map(|()| Step::Done)?);
+            return Ok(self.pass_on(hash, frame).map(|()| Action::Done)?);
         }
-        let place = self.work.table.locate(hash, frame.key);
+        let place = self.storage.table.locate(hash, frame.key);
         if let Some(address) = place.last {
-            let (room, len) = self.work.table.records.room_mut(address);
-            let state = State::in_place(len, room, &mut self.scratch, frame.key.len());
+            let Storage { table, scratch, .. } = &mut *self.storage;
+            let (room, len) = table.records.room_mut(address);
+            let state = State::in_place(len, room, scratch, frame.key.len());
             let change = fold(&self.combiner, state, frame)?;
-            return Ok(change.map_or(Step::Done, |change| Step::Resize(place, change)));
+            return Ok(change.map_or(Action::Done, |change| Action::Resize(place, change)));
         }
-        if self.intake.mode != Mode::Frozen && self.work.table.is_crowded(place) {
+        if self.intake.mode != Mode::Frozen && self.storage.table.is_crowded(place) {
             // Hashes collide so much that filling the table would take quadratic time.
-            return Ok(Step::Overflow(self.first_state(frame)?));
+            return Ok(Action::Overflow(self.first_state(frame)?));
         }
-        Ok(Step::Insert(place))
+        Ok(Action::Insert(place))
     }
 
     #[inline(always)]
-    fn complete(&mut self, hash: u64, frame: Frame<'_>, step: Step) -> Result<()> {
-        match step {
-            Step::Done => Ok(()),
-            Step::Resize(place, change) => self.resize(hash, place, frame.key, change),
-            Step::Insert(place) => self.miss(hash, place, frame),
-            Step::Overflow(len) => self.overflow(hash, frame.key, len, false),
+    fn complete(&mut self, hash: u64, frame: Frame<'_>, action: Action) -> Result<()> {
+        match action {
+            Action::Done => Ok(()),
+            Action::Resize(place, change) => self.resize(hash, place, frame.key, change),
+            Action::Insert(place) => self.miss(hash, place, frame),
+            Action::Overflow(len) => self.overflow(hash, frame.key, len, false),
         }
     }
 
     #[inline(always)]
     fn miss(&mut self, hash: u64, place: Place, frame: Frame<'_>) -> Result<()> {
         self.intake.misses += 1;
-        if self.intake.mode == Mode::Frozen {
+        if matches!(self.intake.mode, Mode::Frozen | Mode::Sorting) {
             return self.pass_on(hash, frame);
         }
         let len = self.first_state(frame)?;
-        match self.work.table.append(place, frame.key, &self.scratch[..len]) {
+        let (request, Storage { table, scratch, .. }) = (self.growth(), &mut *self.storage);
+        match table.append(place, frame.key, &scratch[..len], request) {
             Ok(_) => Ok(()),
             Err(_) => self.overflow(hash, frame.key, len, false),
         }
@@ -217,9 +223,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     /// Puts the state of `frame` alone in the scratch space, and returns its length.
     #[inline(always)]
     fn first_state(&mut self, frame: Frame<'_>) -> Result<usize> {
-        let room = self.scratch.len() - frame.key.len();
-        let mut state = State::in_scratch(&mut self.scratch[..room], 0, frame.key.len());
-        match frame.mark {
+        let room = self.storage.scratch.len() - frame.key.len();
+        let mut state = State::in_scratch(&mut self.storage.scratch[..room], 0, frame.key.len());
+        match frame.is_state {
             true => state.set(frame.value)?,
             false => self.combiner.init(&mut state, frame.value)?,
         }
@@ -229,15 +235,16 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     /// Stores a state whose length has changed.
     #[inline(never)]
     fn resize(&mut self, hash: u64, place: Place, key: &[u8], change: Resized) -> Result<()> {
-        let (table, len) = (&mut self.work.table, change.len);
+        let (request, len) = (self.growth(), change.len);
+        let Storage { table, scratch, .. } = &mut *self.storage;
         if let Some(address) = place.last.filter(|_| !change.is_in_scratch) {
             if table.records.set_len(address, len) {
                 return Ok(());
             }
-            put(&mut self.scratch, &table.records.room_mut(address).0[..len]);
+            put(scratch, &table.records.room_mut(address).0[..len]);
         }
-        let room = len.saturating_mul(2).min(self.scratch.len() - key.len());
-        match table.replace(place, key, &self.scratch[..len], room) {
+        let room = len.saturating_mul(2).min(scratch.len() - key.len());
+        match table.replace(place, key, &scratch[..len], room, request) {
             Ok(()) => Ok(()),
             Err(_) => self.overflow(hash, key, len, true),
         }
@@ -246,76 +253,84 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     /// Finds a place for the state in the scratch space, which the table has no room for.
     #[cold]
     fn overflow(&mut self, hash: u64, key: &[u8], len: usize, must_empty: bool) -> Result<()> {
-        if self.intake.mode == Mode::Sorting {
-            let state = &self.scratch[..len];
-            let append =
-                |table: &mut Table| table.append(table.locate(hash, key), key, state).map(drop);
-            return self.work.overflow(Frame::new(key, state), append);
-        }
         if self.intake.mode == Mode::Filling && !must_empty {
             self.intake.mode = Mode::Frozen;
         } else {
-            self.start_split(self.share() / 2);
+            self.start_overflow(self.storage.buffer_budget());
             self.flush_table()?;
         }
-        let split = &mut *self.split;
-        let output = &mut Output { coder: &mut self.work.coder, tape: &mut split.tape };
-        split.partitioner.push(hash, Frame { key, value: &self.scratch[..len], mark: true }, output)
+        let Storage { partitions, sort, scratch, .. } = &mut *self.storage;
+        let state = Frame::state(key, &scratch[..len]);
+        match self.intake.mode {
+            Mode::Sorting => sort.push(state, Request::IfFree, &mut partitions.coder),
+            _ => partitions.push(hash, state),
+        }
     }
 
+    /// Sends a row past the table.
     #[inline(always)]
     fn pass_on(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
-        let split = &mut *self.split;
-        split.partitioner.push(
-            hash,
-            frame,
-            &mut Output { coder: &mut self.work.coder, tape: &mut split.tape },
-        )
+        match self.intake.mode {
+            Mode::Sorting => self.pass_to_sort(frame),
+            _ => self.storage.partitions.push(hash, frame),
+        }
     }
 
-    /// Starts to partition, unless that has begun, with buffers of up to `buffer_bytes` in all.
-    /// The table must be flushed next.
-    pub(super) fn start_split(&mut self, buffer_bytes: usize) {
-        if self.intake.is_partitioned() {
+    #[cold]
+    fn pass_to_sort(&mut self, frame: Frame<'_>) -> Result<()> {
+        let len = self.first_state(frame)?;
+        let Storage { partitions, sort, scratch, .. } = &mut *self.storage;
+        sort.push(Frame::state(frame.key, &scratch[..len]), Request::IfFree, &mut partitions.coder)
+    }
+
+    /// How hard the table tries to grow. One in front of partitions is not needed.
+    #[inline(always)]
+    fn growth(&self) -> Request {
+        if self.intake.mode == Mode::Whole { Request::Required } else { Request::IfFree }
+    }
+
+    /// Chooses where rows go that the table has no room for, unless that has been chosen: to
+    /// partitions with buffers of up to `buffer_bytes` in all, or else to the sort. The table must
+    /// be flushed next.
+    pub(super) fn start_overflow(&mut self, buffer_bytes: usize) {
+        let Storage { partitions, source, sizing, .. } = &mut *self.storage;
+        if self.intake.mode != Mode::Whole {
             return;
         }
-        let Intake { level, source_bytes, bytes_read, .. } = self.intake;
-        let mut fan_out = self.sizing.fan_out;
-        if level > 0 {
-            // Aim at parts a quarter the size of what has just fitted.
-            let parts = source_bytes.saturating_mul(4) / bytes_read.max(1);
-            let free = self.split.pending.capacity() - self.split.pending.len();
-            fan_out = (parts.min(fan_out as u64) as usize).min(free / 2).max(2);
+        if !source.can_split || partitions.free_slots() < MIN_SPLIT_SLOTS {
+            self.intake.mode = Mode::Sorting;
+            return;
         }
-        self.split.partitioner.start(level, fan_out);
-        self.split.partitioner.budget = buffer_bytes;
+        let mut fan_out = sizing.fan_out;
+        if source.level > 0 {
+            // Aim at parts a quarter the size of what has just fitted.
+            let parts = source.sides[0].bytes().saturating_mul(4) / self.intake.bytes_read.max(1);
+            fan_out = (parts.min(fan_out as u64) as usize).min(partitions.free_slots() / 2).max(2);
+        }
+        partitions.begin_split(source.level, fan_out);
+        partitions.splitter.budget = buffer_bytes;
         self.intake.mode = Mode::Filling;
-        self.work.table.demand = Demand::IfSpare;
     }
 
-    /// Moves the table's states to their partitions, and frees its memory, which the buffers take.
+    /// Moves the table's states to their partitions or the sort, and frees its memory for those.
     #[inline(never)]
     pub(super) fn flush_table(&mut self) -> Result<()> {
-        if self.work.table.records.iter().next().is_some() {
-            self.start_split(self.share() / 2);
+        if self.storage.table.records.iter().next().is_some() {
+            self.start_overflow(self.storage.buffer_budget());
         }
-        let (work, split) = (&mut *self.work, &mut *self.split);
-        let output = &mut Output { coder: &mut work.coder, tape: &mut split.tape };
-        work.table.drain(|record| {
-            let frame = Frame { key: record.key(), value: record.value(), mark: true };
-            split.partitioner.push(self.hasher.hash(frame.key), frame, output)
+        let Storage { table, partitions, sort, .. } = &mut *self.storage;
+        table.drain(|key, state| match self.intake.mode {
+            Mode::Sorting => {
+                sort.push(Frame::state(key, state), Request::IfFree, &mut partitions.coder)
+            }
+            _ => partitions.push(self.hasher.hash(key), Frame::state(key, state)),
         })?;
         if self.intake.is_partitioned() {
             self.intake.mode = Mode::Filling;
-            // What was counted says nothing of an empty table.
+            // The hits that were counted say nothing about an empty table.
             self.intake.is_fresh = true;
         }
         Ok(())
-    }
-
-    pub(super) fn narrow(&mut self) -> Result<()> {
-        let split = &mut *self.split;
-        split.partitioner.narrow(&mut Output { coder: &mut self.work.coder, tape: &mut split.tape })
     }
 
     #[inline(always)]
@@ -325,9 +340,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
 
     #[cold]
     fn review(&mut self) -> Result<()> {
-        self.split.partitioner.budget = self.share() / 2;
-        let is_large = self.work.table.bytes() >= FRONT_TABLE_BYTES;
-        let (reviewed, must_flush) = self.intake.reviewed(is_large, self.sizing.fan_out);
+        self.storage.partitions.splitter.budget = self.storage.buffer_budget();
+        let is_large = self.storage.table.bytes() >= FRONT_TABLE_BYTES;
+        let (reviewed, must_flush) = self.intake.reviewed(is_large, self.storage.sizing.fan_out);
         if must_flush {
             self.flush_table()?;
         }

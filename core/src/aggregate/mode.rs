@@ -13,7 +13,7 @@ pub(super) enum Mode {
     /// Everything is in the table.
     #[default]
     Whole,
-    /// A full table becomes a sorted run.
+    /// No split divides these rows, so they go to the sort, and the table is empty.
     Sorting,
     /// There are partitions, and new keys enter a small table in front of them.
     Filling,
@@ -26,10 +26,7 @@ pub(super) enum Mode {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Intake {
     pub(super) mode: Mode,
-    /// The level of the split that an overflow starts.
-    pub(super) level: u32,
-    /// The bytes of the partition that is being read, and how many of them have been.
-    pub(super) source_bytes: u64,
+    /// How much of the partition that is being grouped has been read.
     pub(super) bytes_read: u64,
     /// The rows since the last review, and how many of them the table did not have.
     pub(super) rows: usize,
@@ -43,10 +40,6 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub(super) fn new(mode: Mode, level: u32, source_bytes: u64) -> Self {
-        Self { mode, level, source_bytes, ..Self::default() }
-    }
-
     pub(super) fn is_partitioned(&self) -> bool {
         !matches!(self.mode, Mode::Whole | Mode::Sorting)
     }
@@ -82,7 +75,7 @@ mod tests {
 
     #[test]
     fn a_useless_table_is_flushed_and_then_bypassed_ever_longer() {
-        let mut intake = Intake::new(Filling, 0, 0);
+        let mut intake = Intake { mode: Filling, ..Intake::default() };
         // Misses in 100 rows, whether the table is large; the mode, its reviews, and the flush.
         for (step, (misses, is_large, expected)) in [
             (100, false, (Filling, 1, false)),

@@ -4,274 +4,163 @@ use core::mem;
 
 use super::{
     combine::{Combiner, State},
-    grouping::Grouping,
+    grouping::{Grouping, Stage, Storage},
     mode::{Intake, Mode},
 };
 use crate::{
-    KeyHasher,
-    block::{Frame, FrameBuffer, Output, Run},
-    error::{Result, check_record},
-    memory::{Address, Demand, Failure, bytes::put},
+    block::{Frame, FrameBuffer, Variable},
+    bytes::put,
+    error::{Failure, Result, check_record},
+    map::KeyHasher,
+    memory::{Address, Request},
+    operator::Spillable,
+    partition::{Partition, Sibling},
 };
-
-/// A split needs this many free places in the list of pending runs.
-const MIN_SPLIT_ROOM: usize = 4;
-
-/// What is to be done with a run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Task {
-    /// Group it in the table, and split it if it does not fit.
-    Group,
-    /// Splitting made no progress, so sort it if it does not fit.
-    Sort,
-    /// It holds finished groups.
-    Copy,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Pending {
-    run: Run,
-    /// Whatever is on the tape after this is done with by the time that this run is taken.
-    tape_end: u64,
-    /// The level at which it would be split.
-    level: u32,
-    task: Task,
-}
-
-/// Where a partition's rows are.
-#[derive(Clone, Copy)]
-enum Source {
-    /// In the run that the idle reader has open.
-    Own,
-    /// In a run of each sibling.
-    Family { partition: usize, siblings: usize },
-    /// They are finished groups, which need no loading.
-    Finished,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Stage {
-    Input,
-    /// The next partition is to be grouped.
-    Between,
-    /// All partitions are to be sorted together.
-    BeforeSorting,
-    /// The table's groups are given out, from this position.
-    Table(Address),
-    /// A run of finished groups is given out.
-    Copying,
-    /// Sorted states are merged and given out. `held` has the lengths of the key and the state
-    /// in the scratch space, which later states may still join.
-    Sorted {
-        held: Option<(usize, usize)>,
-    },
-}
 
 impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     /// Ends the input, and returns the cursor's buffer.
-    pub(super) fn finish(&mut self, sorted: bool) -> Result<FrameBuffer> {
-        if self.split.member.is_some() && !self.intake.is_partitioned() {
+    pub(super) fn finish(&mut self, sorted: bool) -> Result<FrameBuffer<Variable>> {
+        let Storage { sibling, partitions, table, pool, .. } = &mut *self.storage;
+        if sibling.is_some() && self.intake.mode == Mode::Whole {
             // Siblings meet by partition, but what has fitted so far stays off the store.
-            let pool = self.pool().clone();
-            self.split.tape.hold_in_memory(&pool);
-            self.start_split(self.work.table.bytes() / 8);
+            partitions.tape.hold_in_memory(pool);
+            let buffer_bytes = table.bytes() / 8;
+            self.start_overflow(buffer_bytes);
         }
-        self.stage = match (self.intake.is_partitioned(), sorted) {
-            (false, false) => Stage::Table(Address::default()),
-            (false, true) => Stage::Sorted { held: None },
-            (true, false) => Stage::Between,
-            (true, true) => Stage::BeforeSorting,
-        };
-        if self.intake.is_partitioned() {
-            self.end_split()?;
-        }
-        Ok(mem::take(&mut self.split.output))
+        self.must_sort = sorted;
+        self.end_source()?;
+        let Storage { sibling, partitions, output, .. } = &mut *self.storage;
+        sibling.iter_mut().try_for_each(|sibling| sibling.publish(partitions))?;
+        Ok(mem::take(output))
     }
 
     /// Replaces `output` with the next groups. It is empty only at the end.
-    pub(super) fn fill(&mut self, output: &mut FrameBuffer) -> Result<()> {
+    pub(super) fn fill(&mut self, output: &mut FrameBuffer<Variable>) -> Result<()> {
         output.clear();
         while output.is_empty() {
             match self.stage {
-                Stage::Input | Stage::Between => {
-                    if !self.load_next(Task::Group)? {
-                        self.work.table.shrink();
-                        break;
-                    }
+                Stage::NextPartition => self.next_partition()?,
+                Stage::Loading => self.load_block()?,
+                Stage::Table(position) => self.give_from_table(position, output)?,
+                Stage::Copying => self.give_from_run(output)?,
+                Stage::Merging { held } => self.give_from_sort(held, output)?,
+                Stage::Input | Stage::Done => {
+                    return self.storage.sibling.iter_mut().try_for_each(Sibling::finish);
                 }
-                Stage::BeforeSorting => {
-                    while self.load_next(Task::Sort)? {}
-                    self.stage = Stage::Sorted { held: None };
-                }
-                Stage::Table(position) => self.fill_from_table(position, output)?,
-                Stage::Copying => self.fill_from_run(output)?,
-                Stage::Sorted { held } => self.fill_from_sorted(held, output)?,
             }
         }
         Ok(())
     }
 
-    /// Reads the next partition, and moves to the stage that gives it out. Returns `false` if there
-    /// is none.
-    #[inline(always)] // One frame fewer above the deepest request.
-    fn load_next(&mut self, at_least: Task) -> Result<bool> {
-        let Some(source) = self.start_partition(at_least)? else { return Ok(false) };
-        let (partition, runs) = match source {
-            Source::Own => (None, 1),
-            Source::Family { partition, siblings } => (Some(partition), siblings),
-            Source::Finished => {
-                self.stage = Stage::Copying;
-                return Ok(true);
+    #[inline(never)]
+    fn next_partition(&mut self) -> Result<()> {
+        let storage = &mut *self.storage;
+        let next = match (storage.partitions.pop(), &mut storage.sibling) {
+            (None, Some(sibling)) => sibling.claim()?.map(|rows| Partition::new([rows], 1)),
+            (own, _) => own,
+        };
+        if let Some(partition) = next {
+            storage.reader.open(partition.sides[0]);
+            (storage.source, self.intake, self.stage) =
+                (partition, Intake::default(), Stage::Loading);
+        } else {
+            storage.table.shrink();
+            let must_merge = mem::take(&mut self.must_sort);
+            self.stage = if must_merge { Stage::Merging { held: None } } else { Stage::Done };
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn load_block(&mut self) -> Result<()> {
+        let Storage { partitions, reader, sibling, .. } = &mut *self.storage;
+        if !partitions.fill(reader, sibling)? {
+            return self.end_source();
+        }
+        let mut frames = mem::take(reader.frames_mut());
+        self.intake.bytes_read += frames.len() as u64;
+        let pushed = self.push_all::<false, _>(frames.drain(), &mut 0, |frame| *frame);
+        *self.storage.reader.frames_mut() = frames;
+        pushed.map_err(Failure::error)
+    }
+
+    /// Moves on once all rows of the caller, or of a partition, have been taken in.
+    #[inline(never)]
+    fn end_source(&mut self) -> Result<()> {
+        self.stage = match self.intake.mode {
+            Mode::Whole => Stage::Table(Address::default()),
+            Mode::Sorting if self.must_sort => Stage::NextPartition,
+            Mode::Sorting => Stage::Merging { held: None },
+            Mode::Filling | Mode::Frozen | Mode::Bypass => {
+                self.flush_table()?;
+                let Storage { partitions, source, .. } = &mut *self.storage;
+                partitions.end_side(0)?;
+                // A partition that has most of its source's bytes is one that no split divides.
+                let most =
+                    if source.level == 0 { u64::MAX } else { source.sides[0].bytes() / 4 * 3 };
+                for partition in partitions.end_split() {
+                    partition.can_split = partition.sides[0].bytes() <= most;
+                }
+                Stage::NextPartition
             }
         };
-        for sibling in 0..runs {
-            if let Some(partition) = partition {
-                self.open_run(sibling, partition)?;
-            }
-            self.load(partition.map(|_| sibling))?;
-        }
-        match self.intake.mode {
-            Mode::Whole => self.stage = Stage::Table(Address::default()),
-            Mode::Sorting => self.stage = Stage::Sorted { held: None },
-            _ => self.end_split()?,
-        }
-        Ok(true)
-    }
-
-    #[inline(never)] // Keeps its frame off the stack while the partition is loaded.
-    fn start_partition(&mut self, at_least: Task) -> Result<Option<Source>> {
-        let room = self.split.pending.capacity() - self.split.pending.len();
-        let mode =
-            |task| match task == Task::Sort || at_least == Task::Sort || room < MIN_SPLIT_ROOM {
-                true => Mode::Sorting,
-                false => Mode::Whole,
-            };
-        self.work.table.demand = Demand::Firm;
-        if let Some(Pending { run, tape_end, level, task }) = self.split.pending.pop() {
-            self.split.tape.truncate(tape_end);
-            self.work.idle_reader().open(run);
-            if task == Task::Copy {
-                return Ok(Some(Source::Finished));
-            }
-            self.intake = Intake::new(mode(task), level, run.bytes);
-            return Ok(Some(Source::Own));
-        }
-        self.split.tape.truncate(0);
-        let Some(member) = &mut self.split.member else { return Ok(None) };
-        let Some((partition, bytes)) = member.next_partition()? else {
-            self.split.member = None;
-            return Ok(None);
-        };
-        self.intake = Intake::new(mode(Task::Group), 1, bytes);
-        Ok(Some(Source::Family { partition, siblings: member.family_size() }))
-    }
-
-    #[inline(never)]
-    fn open_run(&mut self, sibling: usize, partition: usize) -> Result<()> {
-        let run = self.split.member.as_ref().map(|member| member.run(sibling, partition));
-        self.work.idle_reader().open(run.transpose()?.unwrap_or_default());
+        self.intake = Intake::default();
         Ok(())
     }
 
-    /// Takes in the open run, of this aggregator's tape, or of a sibling's.
-    #[inline(always)] // One frame fewer above the deepest request.
-    fn load(&mut self, sibling: Option<usize>) -> Result<()> {
-        let mut reader = mem::take(self.work.idle_reader());
-        while match self.split.member.as_ref().zip(sibling) {
-            Some((member, sibling)) => member.fill(sibling, &mut reader, &mut self.work.coder),
-            None => reader.fill(&mut self.work.coder, &self.split.tape),
-        }? {
-            self.intake.bytes_read += reader.frames.len() as u64;
-            self.push_all(reader.frames.drain(), &mut 0, |frame| *frame).map_err(Failure::error)?;
-        }
-        mem::swap(self.work.idle_reader(), &mut reader);
-        Ok(())
-    }
-
-    /// Flushes the table and ends the partitions, which go to the family or to the pending list.
     #[inline(never)]
-    fn end_split(&mut self) -> Result<()> {
-        self.flush_table()?;
-        let Intake { level, source_bytes, .. } = mem::take(&mut self.intake);
-        if level == 0 && self.split.member.is_some() {
-            let split = &mut *self.split;
-            if let Some(member) = &mut split.member {
-                let output = &mut Output { coder: &mut self.work.coder, tape: &mut split.tape };
-                split.partitioner.finish(output, |run| member.add_run(run))?;
-                member.hand_in(&mut split.tape)?;
-            }
-            return Ok(());
+    fn give_from_table(
+        &mut self,
+        mut position: Address,
+        output: &mut FrameBuffer<Variable>,
+    ) -> Result<()> {
+        let Storage { table, sort, partitions, sizing, source, .. } = &mut *self.storage;
+        if self.must_sort && source.level == 0 {
+            // No partition follows, so the sort can have the table's memory as it is freed.
+            self.stage = Stage::NextPartition;
+            return table.drain(|key, state| {
+                sort.push(Frame::new(key, state), Request::IfFree, &mut partitions.coder)
+            });
         }
-        let is_stuck = |run: Run| level > 0 && run.bytes > source_bytes / 4 * 3;
-        self.queue_partitions(level + 1, |run| if is_stuck(run) { Task::Sort } else { Task::Group })
-    }
-
-    fn queue_partitions(&mut self, level: u32, task: impl Fn(Run) -> Task) -> Result<()> {
-        let split = &mut *self.split;
-        let first = split.pending.len();
-        let output = &mut Output { coder: &mut self.work.coder, tape: &mut split.tape };
-        split.partitioner.finish(output, |run| {
-            let queued = run.bytes == 0
-                || split.pending.push(Pending { run, tape_end: 0, level, task: task(run) }).is_ok();
-            debug_assert!(queued, "a split is sized by the free places");
-        })?;
-        let tape_end = split.tape.end();
-        split.pending[first..].iter_mut().for_each(|pending| pending.tape_end = tape_end);
-        Ok(())
-    }
-
-    /// Spills the groups that the table has not given out yet. They are not grouped again, so a
-    /// rival that keeps asking cannot make the work quadratic.
-    #[inline(never)]
-    pub(super) fn set_aside_table(&mut self, position: Address) -> Result<()> {
-        let (work, split) = (&mut *self.work, &mut *self.split);
-        let output = &mut Output { coder: &mut work.coder, tape: &mut split.tape };
-        work.table.free_index();
-        split.partitioner.start(0, 1);
-        split.partitioner.budget = usize::MAX;
-        for (_, record) in work.table.records.iter_from(position) {
-            split.partitioner.push(0, Frame::new(record.key(), record.value()), output)?;
-        }
-        self.stage = Stage::Between;
-        self.queue_partitions(0, |_| Task::Copy)
-    }
-
-    #[inline(never)]
-    fn fill_from_table(&mut self, mut position: Address, output: &mut FrameBuffer) -> Result<()> {
-        let table = &mut self.work.table;
-        while output.len() < self.sizing.block {
+        while output.len() < sizing.block {
             let Some((_, record)) = table.records.scan(&mut position) else {
                 table.clear();
-                self.stage = Stage::Between;
+                self.stage = Stage::NextPartition;
                 return Ok(());
             };
-            output.push_within_capacity(Frame::new(record.key(), record.value()))?;
+            let group = Frame::new(record.key(), record.value());
+            match self.must_sort {
+                true => sort.push(group, Request::Required, &mut partitions.coder)?,
+                false => output.push_within_capacity(group)?,
+            }
         }
         self.stage = Stage::Table(position);
         Ok(())
     }
 
     #[inline(never)]
-    fn fill_from_run(&mut self, output: &mut FrameBuffer) -> Result<()> {
-        let mut reader = mem::take(self.work.idle_reader());
-        if !reader.fill(&mut self.work.coder, &self.split.tape)? {
-            self.stage = Stage::Between;
+    fn give_from_run(&mut self, output: &mut FrameBuffer<Variable>) -> Result<()> {
+        let Storage { partitions, reader, sibling, sort, .. } = &mut *self.storage;
+        if !partitions.fill(reader, sibling)? {
+            self.stage = Stage::NextPartition;
         }
-        reader.frames.drain().try_for_each(|frame| output.push_within_capacity(frame))?;
-        *self.work.idle_reader() = reader;
-        Ok(())
+        reader.frames_mut().drain().try_for_each(|group| match self.must_sort {
+            true => sort.push(group, Request::Required, &mut partitions.coder),
+            false => output.push_within_capacity(group),
+        })
     }
 
     #[inline(never)]
-    fn fill_from_sorted(
+    fn give_from_sort(
         &mut self,
         mut held: Option<(usize, usize)>,
-        output: &mut FrameBuffer,
+        output: &mut FrameBuffer<Variable>,
     ) -> Result<()> {
-        while output.len() < self.sizing.block {
-            let next = self.work.next()?;
+        let Storage { sort, partitions, scratch, sizing, .. } = &mut *self.storage;
+        while output.len() < sizing.block {
+            let next = sort.next(&mut partitions.coder)?;
             if let Some((key_len, state_len)) = &mut held {
-                let (key, room) = self.scratch.split_at_mut(*key_len);
+                let (key, room) = scratch.split_at_mut(*key_len);
                 if let Some(later) = next.filter(|frame| frame.key == key) {
                     let mut state = State::in_scratch(room, *state_len, *key_len);
                     self.combiner.merge(&mut state, later.value)?;
@@ -281,15 +170,51 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
                 output.push_within_capacity(Frame::new(key, &room[..*state_len]))?;
             }
             let Some(frame) = next else {
-                self.work.reset();
-                self.stage = Stage::Between;
+                sort.reset();
+                self.stage = Stage::NextPartition;
                 return Ok(());
             };
-            check_record(frame.key, frame.value, self.scratch.len())?;
-            put(put(&mut self.scratch, frame.key), frame.value);
+            check_record(frame.key, frame.value, scratch.len())?;
+            put(put(scratch, frame.key), frame.value);
             held = Some((frame.key.len(), frame.value.len()));
         }
-        self.stage = Stage::Sorted { held };
+        self.stage = Stage::Merging { held };
+        Ok(())
+    }
+
+    /// Spills the groups that the table has not given out yet, as one run. They are not grouped
+    /// again, so a rival that keeps asking cannot make the work quadratic.
+    #[inline(never)]
+    fn evict_groups(&mut self, position: Address) -> Result<()> {
+        let Storage { table, partitions, reader, .. } = &mut *self.storage;
+        partitions.begin_split(0, 1);
+        partitions.splitter.budget = usize::MAX;
+        table.drain_from(position, |key, state| partitions.push_to(0, Frame::new(key, state)))?;
+        partitions.end_side(0)?;
+        partitions.end_split();
+        reader.open(partitions.pop().map(|run| run.sides[0]).unwrap_or_default());
+        self.stage = Stage::Copying;
+        Ok(())
+    }
+}
+
+impl<C: Combiner, H: KeyHasher + Send + 'static> Spillable for Grouping<C, H> {
+    fn give_up(&mut self, bytes: usize) -> Result<()> {
+        let goal = self.storage.pool.held().saturating_sub(bytes);
+        self.storage.table.trim();
+        if self.storage.pool.held() > goal {
+            match self.stage {
+                Stage::Table(position) => self.evict_groups(position)?,
+                _ => self.flush_table()?,
+            }
+        }
+        let Storage { partitions, sort, pool, .. } = &mut *self.storage;
+        if pool.held() > goal {
+            sort.give_up(pool.held() - goal, &mut partitions.coder)?;
+        }
+        if pool.held() > goal {
+            partitions.narrow()?;
+        }
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use core::{
     ops::{Deref, DerefMut},
 };
 
-use crate::{Error, memory::bytes::put};
+use crate::{bytes::put, error::Error};
 
 /// A combiner's refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

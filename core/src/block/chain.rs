@@ -106,7 +106,7 @@ impl ChainWriter {
         }
     }
 
-    /// Room grows with the stream: reads become sequential, and at most a sixteenth goes unused.
+    /// Uninit grows with the stream: reads become sequential, and at most a sixteenth goes unused.
     fn take_room(&mut self, tape: &mut Tape, block_bytes: u64, align: u64) {
         let len = (self.run.bytes / 16).max(1).next_multiple_of(block_bytes);
         let start = tape.extend(len, align);

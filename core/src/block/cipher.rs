@@ -6,9 +6,9 @@ use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305, aead::inout::InOut
 
 use super::format::{HEADER_BYTES, NONCE_BYTES, TAG_BYTES};
 use crate::{
-    Pool,
+    bytes::array_at,
     error::{Error, Result, require, verify},
-    memory::{Guarded, PoolLock, Shared, bytes::array_at},
+    memory::{Guarded, Pool, PoolLock, Shared},
 };
 
 const SALT_BYTES: usize = 16;

@@ -3,16 +3,16 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 #[cfg(feature = "encrypt")]
-use super::cipher::{Cipher, EncryptionKey};
 use super::{
     Compression,
+    cipher::{Cipher, EncryptionKey},
     compression::Compressor,
     format::{CHECKSUM_BYTES, HEADER_BYTES, NONCE_BYTES, TAG_BYTES},
     secrecy::admit_key,
 };
 use crate::{
-    Pool,
     error::{Result, verify},
+    memory::Pool,
 };
 
 /// What a builder collects. It becomes a [`Codec`] once there is a pool to keep the key in.

@@ -6,9 +6,8 @@ use super::{
     format::{Header, Label},
 };
 use crate::{
-    Page, Pool,
     error::{Result, verify},
-    memory::Demand,
+    memory::{Page, Pool, Request},
 };
 
 /// A payload whose block lacks only its label.
@@ -36,20 +35,12 @@ pub(crate) struct Coder {
 
 impl Coder {
     /// Blocks are at most `block_bytes` long. They are aligned and padded to `unit`, a power of
-    /// two that divides it. `allocate` must follow.
-    pub(crate) fn empty(codec: &Codec, block_bytes: usize, unit: usize) -> Self {
-        Self { codec: codec.clone(), compressor: None, block: Page::default(), block_bytes, unit }
-    }
-
-    #[inline(always)] // One frame fewer above a request.
-    pub(crate) fn allocate(&mut self, pool: &Pool) -> Result<()> {
-        self.codec.admit(pool)?;
-        let bytes = self.codec.page_bytes(self.block_bytes);
-        self.block = Page::aligned(pool, bytes, self.unit, Demand::Firm)?;
-        if self.codec.compresses {
-            self.compressor = Some(Compressor::new(pool)?);
-        }
-        Ok(())
+    /// two that divides it.
+    pub(crate) fn new(pool: &Pool, codec: &Codec, block_bytes: usize, unit: usize) -> Result<Self> {
+        codec.admit(pool)?;
+        let block = Page::aligned(pool, codec.page_bytes(block_bytes), unit, Request::Required)?;
+        let compressor = codec.compresses.then(|| Compressor::new(pool)).transpose()?;
+        Ok(Self { codec: codec.clone(), compressor, block, block_bytes, unit })
     }
 
     pub(crate) fn overhead(&self) -> usize {

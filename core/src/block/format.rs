@@ -1,8 +1,8 @@
 //! The header of a block, as `docs/format.md` gives it.
 
 use crate::{
+    bytes::array_at,
     error::{Error, Result, verify},
-    memory::bytes::array_at,
 };
 
 pub(crate) const HEADER_BYTES: usize = 40;

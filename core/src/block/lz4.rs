@@ -7,9 +7,8 @@
 use lz4_flex::block::{self, CompressTable};
 
 use crate::{
-    Pool, Reservation,
     error::{Result, verify},
-    memory::{Blank, BlankBox},
+    memory::{Blank, BlankBox, Pool, Reservation},
 };
 
 const IS_INLINE: bool = size_of::<CompressTable>() > SMALL_TABLE_BYTES;

@@ -7,15 +7,14 @@
 use core::ops::Range;
 
 use super::{
-    Coder, Sizing, Spill, Tape,
+    Coder, Spill, Tape,
     chain::fetch,
     coder::Packed,
     format::{Label, RECORDS},
 };
 use crate::{
-    Pool,
     error::{Result, verify},
-    memory::{Boxed, PoolVec},
+    memory::{Boxed, Pool, PoolVec},
 };
 
 /// How many of the longest blocks fit a room. Less than one of them goes unused.
@@ -52,7 +51,9 @@ pub(crate) struct Queues {
 impl Queues {
     /// The bytes that `new` takes beside the box.
     pub(crate) fn bytes(spill: &Spill, count: usize, payload: usize) -> usize {
-        sizing(spill, payload).coder_bytes + Tape::BYTES + count * size_of::<Queue>()
+        spill.shuffle_codec().scratch_bytes(block_bytes(spill, payload))
+            + Tape::BYTES
+            + count * size_of::<Queue>()
     }
 
     /// Makes `count` queues, whose blocks hold up to `payload` bytes.
@@ -62,24 +63,24 @@ impl Queues {
         count: usize,
         payload: usize,
     ) -> Result<Boxed<Self>> {
-        let empty = || Self {
-            queues: PoolVec::default(),
-            coder: sizing(spill, payload).empty_shuffle_coder(spill),
-            tape: Tape::empty(spill),
-            blocks: 0,
-            guess: 0,
-            free_stream: 0,
-            free_rooms: 0,
-            first_free: 0,
-        };
-        Boxed::new(pool, empty, |this| {
-            this.coder.allocate(pool)?;
-            this.tape.allocate(pool)?;
-            this.queues = PoolVec::filled(pool, count)?;
-            this.queues.iter_mut().for_each(|queue| queue.stream = this.tape.new_stream());
-            (this.guess, this.free_stream) = (this.coder.padded_len(0), this.tape.new_stream());
-            Ok(())
-        })
+        let (codec, tape) = (spill.shuffle_codec(), Tape::new(pool, spill)?);
+        let coder = Coder::new(pool, codec, block_bytes(spill, payload), spill.unit())?;
+        let mut queues = PoolVec::<Queue>::filled(pool, count)?;
+        queues.iter_mut().for_each(|queue| queue.stream = tape.new_stream());
+        let (guess, free_stream) = (coder.padded_len(0), tape.new_stream());
+        Boxed::new(
+            pool,
+            Self {
+                queues,
+                coder,
+                tape,
+                blocks: 0,
+                guess,
+                free_stream,
+                free_rooms: 0,
+                first_free: 0,
+            },
+        )
     }
 
     /// The numbers of a queue's blocks.
@@ -192,9 +193,7 @@ impl Queues {
     }
 }
 
-/// The sizes for blocks that each hold `payload` bytes whole.
-fn sizing(spill: &Spill, payload: usize) -> Sizing {
-    let codec = spill.shuffle_codec();
-    let block = (payload + codec.overhead()).next_multiple_of(spill.unit());
-    Sizing { block, coder_bytes: codec.scratch_bytes(block), ..Sizing::under(0, spill, None) }
+/// The length of a block that holds `payload` bytes whole.
+fn block_bytes(spill: &Spill, payload: usize) -> usize {
+    (payload + spill.shuffle_codec().overhead()).next_multiple_of(spill.unit())
 }

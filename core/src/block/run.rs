@@ -3,13 +3,10 @@
 use core::mem;
 
 use super::{
-    Coder, Frame, FrameBuffer, Run, Tape,
+    Coder, Frame, FrameBuffer, Layout, Run, Tape,
     chain::{ChainReader, ChainWriter},
 };
-use crate::{
-    Page,
-    error::{Result, verify},
-};
+use crate::error::{Result, verify};
 
 /// Where blocks are written.
 pub(crate) struct Output<'a> {
@@ -26,38 +23,38 @@ pub(crate) struct RunWriter {
 
 impl RunWriter {
     #[inline(always)]
-    pub(crate) fn push(
+    pub(crate) fn push<L: Layout>(
         &mut self,
         buffer: &mut [u8],
         frame: Frame<'_>,
         output: &mut Output<'_>,
     ) -> Result<()> {
-        if self.try_push(buffer, frame) {
+        if self.try_push::<L>(buffer, frame) {
             return Ok(());
         }
-        self.push_across_blocks(buffer, frame, output)
+        self.push_across_blocks::<L>(buffer, frame, output)
     }
 
     /// Appends `frame` if the buffer has room for all of it.
     #[inline(always)]
-    pub(super) fn try_push(&mut self, buffer: &mut [u8], frame: Frame<'_>) -> bool {
-        frame.write(&mut buffer[self.filled..]).map(|len| self.filled += len).is_some()
+    pub(crate) fn try_push<L: Layout>(&mut self, buffer: &mut [u8], frame: Frame<'_>) -> bool {
+        L::write(frame, &mut buffer[self.filled..]).map(|len| self.filled += len).is_some()
     }
 
     /// How much of the buffer is in use.
     #[inline]
-    pub(super) fn filled(&self) -> usize {
+    pub(crate) fn filled(&self) -> usize {
         self.filled
     }
 
     #[cold]
-    pub(super) fn push_across_blocks(
+    pub(crate) fn push_across_blocks<L: Layout>(
         &mut self,
         buffer: &mut [u8],
         frame: Frame<'_>,
         output: &mut Output<'_>,
     ) -> Result<()> {
-        let (header, header_len) = frame.header();
+        let (header, header_len) = L::header(frame);
         for mut part in [&header[..header_len], frame.key, frame.value] {
             while let Some((piece, rest)) = part.split_at_checked(buffer.len() - self.filled) {
                 buffer[self.filled..].copy_from_slice(piece);
@@ -91,16 +88,15 @@ impl RunWriter {
 }
 
 /// Reads runs, one after another.
-#[derive(Default)]
-pub(crate) struct RunReader {
+pub(crate) struct RunReader<L> {
     chain: ChainReader,
-    pub(crate) frames: FrameBuffer,
+    pub(crate) frames: FrameBuffer<L>,
 }
 
-impl RunReader {
-    /// `page` must hold the longest frame and a block beside it.
-    pub(crate) fn new(page: Page) -> Self {
-        Self { chain: ChainReader::default(), frames: FrameBuffer::new(page) }
+impl<L: Layout> RunReader<L> {
+    /// `frames` must hold the longest frame and a block beside it.
+    pub(crate) fn new(frames: FrameBuffer<L>) -> Self {
+        Self { chain: ChainReader::default(), frames }
     }
 
     pub(crate) fn open(&mut self, run: Run) {

@@ -10,7 +10,7 @@ use rapidhash::v3::rapidhash_v3;
 use super::{Codec, CodecOptions, Compression, Secrecy, SpillStore, lease::Lease};
 use crate::{
     error::{Error, Result},
-    memory::{Demand, Guarded, Pool, PoolLock, PoolVec, Shared},
+    memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
 };
 
 /// The most extents that one tape holds.
@@ -25,7 +25,7 @@ pub(super) struct Extent {
 
 #[derive(Default)]
 struct SpillState {
-    /// The extents in use, in order. Room is set aside as each tape is made, so that spilling
+    /// The extents in use, in order. Uninit is set aside as each tape is made, so that spilling
     /// never allocates.
     claimed: PoolVec<Extent>,
     tapes: usize,
@@ -153,7 +153,7 @@ impl Spill {
         self.inner.state.with(|state| state.bytes_read)
     }
 
-    pub(super) fn codec(&self) -> &Codec {
+    pub(crate) fn codec(&self) -> &Codec {
         &self.inner.codec
     }
 
@@ -163,7 +163,7 @@ impl Spill {
     }
 
     /// What offsets, lengths and buffer addresses must be multiples of.
-    pub(super) fn unit(&self) -> usize {
+    pub(crate) fn unit(&self) -> usize {
         self.inner.unit
     }
 
@@ -192,7 +192,7 @@ impl Spill {
     }
 
     /// Makes room in the list for the extents of one more tape.
-    pub(super) fn add_tape(&self, demand: Demand) -> Result<()> {
+    pub(super) fn add_tape(&self, pool: &Pool) -> Result<()> {
         let mut larger = PoolVec::default();
         loop {
             let (missing, _unused) = self.inner.state.with(|state| {
@@ -207,7 +207,8 @@ impl Spill {
                 (None, larger)
             });
             let Some(needed) = missing else { return Ok(()) };
-            larger = PoolVec::with_capacity(&self.inner.pool, needed, demand)?;
+            larger = PoolVec::with_capacity(pool, needed, Request::Required)?;
+            larger.transfer(&self.inner.pool);
         }
     }
 

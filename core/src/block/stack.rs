@@ -1,11 +1,11 @@
 //! A stack of runs. Each run starts with where the one below it is, so any number of runs takes
 //! the same memory.
 
-use super::{Coder, Frame, Output, Run, RunReader, Tape, run::RunWriter};
+use super::{Coder, Frame, Output, Run, RunReader, RunWriter, Spill, Tape, Variable};
 use crate::{
-    Pool, Spill,
+    bytes::array_at,
     error::{Error, Result},
-    memory::bytes::array_at,
+    memory::Pool,
 };
 
 const LINK_BYTES: usize = 24;
@@ -28,7 +28,7 @@ pub(crate) struct NewRun<'a> {
 impl NewRun<'_> {
     #[inline(always)]
     pub(crate) fn push(&mut self, frame: Frame<'_>) -> Result<()> {
-        self.writer.push(self.buffer, frame, &mut self.output)
+        self.writer.push::<Variable>(self.buffer, frame, &mut self.output)
     }
 
     /// The coder is idle between pushes, so a merge reads its inputs with it.
@@ -38,13 +38,8 @@ impl NewRun<'_> {
 }
 
 impl RunStack {
-    /// `allocate` must follow.
-    pub(crate) fn empty(spill: &Spill) -> Self {
-        Self { tape: Tape::empty(spill), top: Run::default(), len: 0, live_end: 0 }
-    }
-
-    pub(crate) fn allocate(&mut self, pool: &Pool) -> Result<()> {
-        self.tape.allocate(pool)
+    pub(crate) fn new(pool: &Pool, spill: &Spill) -> Result<Self> {
+        Ok(Self { tape: Tape::new(pool, spill)?, top: Run::default(), len: 0, live_end: 0 })
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -78,7 +73,11 @@ impl RunStack {
     }
 
     /// Opens the top run in `reader`. Its space stays until `free_popped`.
-    pub(crate) fn pop(&mut self, coder: &mut Coder, reader: &mut RunReader) -> Result<()> {
+    pub(crate) fn pop(
+        &mut self,
+        coder: &mut Coder,
+        reader: &mut RunReader<Variable>,
+    ) -> Result<()> {
         reader.open(self.top);
         reader.fill(coder, &self.tape)?;
         let link = reader.frames.pop().map(|frame| frame.key).filter(|key| key.len() == LINK_BYTES);

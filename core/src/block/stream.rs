@@ -8,9 +8,9 @@ use super::{
     format::{HEADER_BYTES, Label},
 };
 use crate::{
-    Pool,
+    bytes::array_at,
     error::{Error, Result, verify},
-    memory::{Boxed, bytes::array_at},
+    memory::{Boxed, Pool},
 };
 
 /// Where a stream is written. `spillmap_std::Io` makes one of any `std::io::Write`.
@@ -102,12 +102,12 @@ impl Stream {
         serializer: u8,
         stream: u64,
     ) -> Result<Boxed<Self>> {
-        let empty = || Self {
-            coder: Coder::empty(codec, block_bytes, 1),
+        let stream = Self {
+            coder: Coder::new(pool, codec, block_bytes, 1)?,
             label: Label { serializer, stream, sequence: 0, next: 0, is_last: false },
             received: 0,
         };
-        Boxed::new(pool, empty, |this| this.coder.allocate(pool))
+        Boxed::new(pool, stream)
     }
 
     pub(crate) fn max_payload(&self) -> usize {

@@ -9,9 +9,8 @@ use super::{
     spill::{EXTENTS_PER_TAPE, Extent},
 };
 use crate::{
-    Page, Pool,
     error::{Result, verify},
-    memory::{Demand, PoolVec},
+    memory::{Page, Pool, PoolVec, Request},
 };
 
 const FIRST_EXTENT_BYTES: u64 = 64 << 10;
@@ -41,25 +40,11 @@ impl Tape {
     /// The bytes that a tape takes: its list, and its share of the books while they are moved.
     pub(crate) const BYTES: usize = 3 * EXTENTS_PER_TAPE * size_of::<Extent>();
 
-    /// `allocate` must follow.
-    pub(crate) fn empty(spill: &Spill) -> Self {
-        Self {
-            spill: spill.clone(),
-            extents: PoolVec::default(),
-            claimed: 0,
-            end: 0,
-            held: None,
-            _secrecy: None,
-        }
-    }
-
-    /// Takes the list, and a place in the store's books.
-    pub(crate) fn allocate(&mut self, pool: &Pool) -> Result<()> {
-        self._secrecy = self.spill.admit(pool)?;
-        let extents = PoolVec::with_capacity(pool, EXTENTS_PER_TAPE, Demand::Firm)?;
-        self.spill.add_tape(pool.demand())?;
-        self.extents = extents;
-        Ok(())
+    pub(crate) fn new(pool: &Pool, spill: &Spill) -> Result<Self> {
+        let _secrecy = spill.admit(pool)?;
+        let extents = PoolVec::with_capacity(pool, EXTENTS_PER_TAPE, Request::Required)?;
+        spill.add_tape(pool)?;
+        Ok(Self { spill: spill.clone(), extents, claimed: 0, end: 0, held: None, _secrecy })
     }
 
     pub(crate) fn end(&self) -> u64 {
@@ -137,7 +122,7 @@ impl Tape {
         })
     }
 
-    #[inline(always)] // One frame fewer in every spill.
+    #[inline(always)]
     fn claim(&mut self) -> Result<()> {
         if self.extents.len() == EXTENTS_PER_TAPE {
             return Err(self.spill.full());
@@ -184,11 +169,8 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        // Only a tape that has its list is in the books.
-        if self.extents.capacity() > 0 {
-            self.truncate(0);
-            self.spill.remove_tape();
-        }
+        self.truncate(0);
+        self.spill.remove_tape();
     }
 }
 
@@ -204,11 +186,11 @@ impl Held {
         while !bytes.is_empty() {
             let (number, offset, len) = self.locate(position, bytes.len());
             while self.pages.len() <= number {
-                self.pages.push_growing(Page::default(), &self.pool, Demand::IfSpare)?;
+                self.pages.push_growing(Page::default(), &self.pool, Request::IfFree)?;
             }
             if self.pages[number].is_empty() {
                 self.pages[number] =
-                    Page::aligned(&self.pool, self.page_bytes, self.unit, Demand::IfSpare)?;
+                    Page::aligned(&self.pool, self.page_bytes, self.unit, Request::IfFree)?;
             }
             self.pages[number][offset..][..len].copy_from_slice(&bytes[..len]);
             (position, bytes) = (position + len as u64, &bytes[len..]);

@@ -12,8 +12,8 @@ use super::{
     counted::{Counted, Reference},
 };
 use crate::{
-    Page, Pool, Refused,
-    error::{Error, Result, require},
+    error::{Error, Refused, Result, require},
+    memory::{Page, Pool},
 };
 
 /// Which bytes of which stream a buffer holds.

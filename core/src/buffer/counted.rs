@@ -6,10 +6,9 @@ use core::{cell::UnsafeCell, mem, task::Waker};
 
 use super::state::{SpillStatus, State};
 use crate::{
-    Page, Pool,
     error::Result,
     memory::{
-        Guarded, PoolLock, Shared,
+        Guarded, Page, Pool, PoolLock, Shared,
         sync::{AtomicUsize, Ordering},
     },
 };

@@ -14,10 +14,10 @@ use super::{
     strategy::{Holding, Policy, release_from},
 };
 use crate::{
-    BufferContext, BufferGuard, Pool, SpillGuard,
     block::Queues,
+    buffer::{BufferContext, BufferGuard, SpillGuard},
     error::{Error, Result, require},
-    memory::PoolVec,
+    memory::{Pool, PoolVec},
 };
 
 /// A buffer that is in memory for readers.

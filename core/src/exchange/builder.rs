@@ -7,8 +7,9 @@ use super::{
     strategy::{Percentages, Policy},
 };
 use crate::{
-    Pool, Spill,
+    block::Spill,
     error::{Result, require},
+    memory::Pool,
 };
 
 const MAX_BUFFERS: usize = 1 << 22;

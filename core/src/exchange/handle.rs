@@ -7,7 +7,11 @@ use core::{
 };
 
 use super::{ExchangeBuilder, ExchangeReader, ExchangeWriter, hub::Hub};
-use crate::{Pool, Spill, error::Result, memory::Shared};
+use crate::{
+    block::Spill,
+    error::Result,
+    memory::{Pool, Shared},
+};
 
 /// One producer's output, split into subpartitions, which consumers read in order while it is
 /// still being written. What does not fit its share of the pool goes to the store.

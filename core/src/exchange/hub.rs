@@ -12,13 +12,14 @@ use super::{
     strategy::Policy,
 };
 use crate::{
-    BufferContext, BufferGuard, Page, Pool, Spill,
-    block::Queues,
+    block::{Queues, Spill},
+    buffer::{BufferContext, BufferGuard},
     error::{Error, Result},
     memory::{
-        Boxed, Demand, Guarded, Operator, PoolLock, Room, Shared, Spillable,
+        Boxed, Guarded, Page, Pool, PoolLock, Request, Shared, Uninit,
         sync::{AtomicBool, Ordering},
     },
+    operator::{Operator, Spillable},
 };
 
 /// The part that both the handles and the pool's reclaim reach.
@@ -175,7 +176,7 @@ impl Hub {
         shape: Shape,
         policy: Policy,
     ) -> Result<Shared<Self>> {
-        let store = Operator::new(pool, name, |pool| {
+        let store = Operator::new(pool, name, Self::bytes(spill, &shape), |pool| {
             let desk = Self::desk(pool, &shape, policy)?;
             Ok(Store {
                 queues: Queues::new(pool, spill, shape.subpartitions, shape.buffer_bytes)?,
@@ -188,14 +189,14 @@ impl Hub {
 
     #[inline(never)] // Keeps the book out of the caller's frame.
     fn desk(pool: &Pool, shape: &Shape, policy: Policy) -> Result<Shared<Desk>> {
-        let room = Room::new(pool.clone())?;
+        let room = Uninit::new(pool.clone())?;
         Self::install(room, pool, shape, Book::new(pool, shape, policy))
     }
 
     /// Each step into the desk copies the book, so they are in a frame that makes no request.
     #[inline(never)]
     fn install(
-        room: Room<Desk>,
+        room: Uninit<Desk>,
         pool: &Pool,
         shape: &Shape,
         book: Result<Book>,
@@ -214,7 +215,7 @@ impl Hub {
             if !buffer.page_mut().is_empty() {
                 return Ok(buffer);
             }
-            let page = Page::new(self.pool(), self.shape.buffer_bytes, Demand::IfSpare);
+            let page = Page::new(self.pool(), self.shape.buffer_bytes, Request::IfFree);
             if let Ok(buffer) = self.fill_vacant(buffer, page) {
                 return Ok(buffer);
             }

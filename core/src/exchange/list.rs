@@ -5,7 +5,10 @@ use core::{
     ops::{Index, IndexMut},
 };
 
-use crate::{Pool, error::Result, memory::PoolVec};
+use crate::{
+    error::Result,
+    memory::{Pool, PoolVec},
+};
 
 /// An element's place in the array. It is the element's until that is removed.
 pub(super) type Id = u32;

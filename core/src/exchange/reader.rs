@@ -9,7 +9,7 @@ use super::{
     book::{Found, Ticket},
     hub::Hub,
 };
-use crate::{BufferGuard, error::Result, memory::Shared};
+use crate::{buffer::BufferGuard, error::Result, memory::Shared};
 
 /// Reads one subpartition of an [`Exchange`](crate::Exchange) in order, from its start.
 ///

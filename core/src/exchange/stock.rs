@@ -1,7 +1,7 @@
 //! The buffers of an exchange that hold nothing to be read. Reusing them spares the allocator.
 
 use super::list::{List, Nodes};
-use crate::{BufferContext, Pool, error::Result};
+use crate::{buffer::BufferContext, error::Result, memory::Pool};
 
 /// Filling a buffer that is still in the cache of its reader's core is several times slower than
 /// filling one that has left it. So buffers are used in rotation, and up to this many bytes of them.

@@ -4,9 +4,9 @@ use core::{fmt, task::Waker};
 
 use super::{book::check_subpartition, builder::Shape, hub::Hub};
 use crate::{
-    BufferContext, Pool,
+    buffer::BufferContext,
     error::{Error, Result},
-    memory::{PoolVec, Shared},
+    memory::{Pool, PoolVec, Shared},
 };
 
 /// A buffer that is being filled.

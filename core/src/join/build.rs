@@ -1,12 +1,13 @@
 //! The build side: all in one table, or all in partitions on the store.
 
-use super::{JoinKind, scatter::Scatter};
+use super::JoinKind;
 use crate::{
-    KeyHasher, Pool, Spill,
-    block::{Frame, Run, Sizing, Tape},
-    error::{Result, check_record},
-    map::{Table, pipeline},
-    memory::{Boxed, Failure, Operator, PoolVec, Shared, Spillable, sync::AtomicUsize},
+    block::{Frame, Run, Spill, Tape, Variable},
+    error::{Failure, Result, check_record},
+    map::{KeyHasher, Table, pipeline, settle},
+    memory::{Boxed, Pool, Request, sync::AtomicUsize},
+    operator::{Operator, Sizing, Spillable},
+    partition::{Partitioner, SharedRuns},
 };
 
 /// A [`KeyHasher`] that a [`Join`](crate::Join) can share between threads. It needs no `impl`.
@@ -27,15 +28,17 @@ pub(super) struct Common<H: JoinHasher> {
     pub(super) spill: Spill,
 }
 
-impl<H: JoinHasher> Common<H> {
-    /// The bytes of the build side's reserve.
-    pub(super) fn bytes(sizing: &Sizing) -> usize {
-        Shared::<Self>::bytes_in::<Pool>()
-            + Operator::<Build<H>>::BYTES
-            + size_of::<Table>()
-            + Table::reserve_bytes(sizing)
-            + Scatter::bytes(sizing)
-            + sizing.fan_out * size_of::<Run>()
+/// Probes read the build side's partitions from its tape. It is their only writer.
+impl<H: JoinHasher> SharedRuns for Common<H> {
+    fn with_run<R>(
+        &self,
+        writer: usize,
+        partition: usize,
+        read: impl FnOnce(Run, &Tape) -> Result<R>,
+    ) -> Result<Option<R>> {
+        self.build.read(|Build { partitions, .. }| {
+            (writer == 0).then(|| read(partitions.run(partition), &partitions.tape)).transpose()
+        })
     }
 }
 
@@ -46,15 +49,18 @@ pub(super) struct Build<H> {
     table: Boxed<Table>,
     /// The bytes of the table that are reserve.
     table_reserve: usize,
-    scatter: Boxed<Scatter>,
-    /// The partitions, once the side is both spilled and sealed.
-    runs: PoolVec<Run>,
+    pub(super) partitions: Boxed<Partitioner<Variable, 1>>,
     is_spilled: bool,
     is_sealed: bool,
     keys_unique: Option<bool>,
 }
 
 impl<H: JoinHasher> Build<H> {
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        let partitions = Partitioner::<Variable, 1>::reserve(sizing, sizing.fan_out);
+        [Operator::<Self>::BYTES, size_of::<Table>(), sizing.table_bytes, partitions].iter().sum()
+    }
+
     pub(super) fn new(
         pool: &Pool,
         spill: &Spill,
@@ -62,16 +68,16 @@ impl<H: JoinHasher> Build<H> {
         kind: JoinKind,
         hasher: H,
     ) -> Result<Self> {
-        let table =
-            Boxed::new(pool, || Table::for_operator(pool), |table| table.allocate_reserve(sizing))?;
+        let table = Boxed::new(pool, sizing.table(pool)?)?;
+        let mut partitions = Partitioner::new(pool, spill, sizing, sizing.fan_out)?;
+        partitions.begin_split(0, sizing.fan_out);
         Ok(Self {
             kind,
             hasher,
             max_record: sizing.max_record,
             table_reserve: table.bytes(),
             table,
-            scatter: Scatter::new(pool, spill, sizing)?,
-            runs: PoolVec::filled(pool, sizing.fan_out)?,
+            partitions,
             is_spilled: false,
             is_sealed: false,
             keys_unique: Some(true),
@@ -98,8 +104,7 @@ impl<H: JoinHasher> Build<H> {
             #[inline(always)]
             |build, _, hash, (key, value)| build.push_hashed(hash, key.as_ref(), value.as_ref()),
         );
-        *applied += pushed.as_ref().map_or_else(|stopped| stopped.applied, |&count| count);
-        pushed.map(drop).map_err(|stopped| stopped.failure())
+        settle(pushed, applied)
     }
 
     #[inline(always)]
@@ -107,7 +112,7 @@ impl<H: JoinHasher> Build<H> {
         check_record(key, value, self.max_record).map_err(Failure::Refusal)?;
         let row = Frame::new(key, if self.kind.gives_pairs() { value } else { &[] });
         if !self.is_spilled {
-            match insert(&mut self.table, self.kind, hash, key, row.value) {
+            match insert(&mut self.table, self.kind, hash, row, Request::Required) {
                 Ok(is_new) => {
                     self.keys_unique = self.keys_unique.map(|unique| unique & is_new);
                     return Ok(());
@@ -118,15 +123,14 @@ impl<H: JoinHasher> Build<H> {
         }
         // This key is compared with no other, so only a known duplicate still settles it.
         self.keys_unique = self.keys_unique.filter(|unique| !unique);
-        Ok(self.scatter.push(hash, row)?)
+        Ok(self.partitions.push(hash, row)?)
     }
 
     #[cold]
     fn spill(&mut self) -> Result<()> {
         self.is_spilled = true;
-        self.table.drain(|record| {
-            let row = Frame::new(record.key(), record.value());
-            self.scatter.push(self.hasher.hash(row.key), row)
+        self.table.drain(|key, value| {
+            self.partitions.push(self.hasher.hash(key), Frame::new(key, value))
         })?;
         self.finish_runs()
     }
@@ -140,7 +144,7 @@ impl<H: JoinHasher> Build<H> {
 
     fn finish_runs(&mut self) -> Result<()> {
         if self.is_spilled && self.is_sealed {
-            self.scatter.finish(|partition, run| self.runs[partition] = run)?;
+            self.partitions.end_side(0)?;
         }
         Ok(())
     }
@@ -149,14 +153,6 @@ impl<H: JoinHasher> Build<H> {
     pub(super) fn table(&self) -> Option<&Table> {
         (!self.is_spilled).then_some(&self.table)
     }
-
-    pub(super) fn run(&self, partition: usize) -> Run {
-        self.runs[partition]
-    }
-
-    pub(super) fn tape(&self) -> &Tape {
-        &self.scatter.tape
-    }
 }
 
 impl<H: JoinHasher> Spillable for Build<H> {
@@ -164,7 +160,7 @@ impl<H: JoinHasher> Spillable for Build<H> {
         if self.table.bytes() > self.table_reserve {
             self.spill()?;
         }
-        self.scatter.narrow()
+        self.partitions.narrow()
     }
 }
 
@@ -174,13 +170,13 @@ pub(super) fn insert(
     table: &mut Table,
     kind: JoinKind,
     hash: u64,
-    key: &[u8],
-    value: &[u8],
+    row: Frame<'_>,
+    request: Request,
 ) -> Result<bool> {
-    let place = table.locate(hash, key);
+    let place = table.locate(hash, row.key);
     let is_new = place.last.is_none();
     if is_new || kind.gives_pairs() {
-        table.append(place, key, value)?;
+        table.append(place, row.key, row.value, request)?;
     }
     Ok(is_new)
 }

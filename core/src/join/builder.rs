@@ -5,10 +5,11 @@ use super::{
     build::{Build, Common, JoinHasher},
 };
 use crate::{
-    DefaultHasher, Pool, Spill,
-    block::Sizing,
+    block::Spill,
     error::Result,
-    memory::{Operator, Shared, sync::AtomicUsize},
+    map::DefaultHasher,
+    memory::{Pool, Shared, sync::AtomicUsize},
+    operator::{Operator, Sizing},
 };
 
 /// The options of a [`Join`].
@@ -72,10 +73,13 @@ impl<'a, H: JoinHasher> JoinBuilder<'a, H> {
     #[inline(never)] // Keeps its frame off the stack while the probe is made.
     fn build_side(self) -> Result<Shared<Common<H>>> {
         let Self { pool, spill, kind, hasher, max_record, name } = self;
-        let reserve = |sizing: &Sizing| Common::<H>::bytes(sizing) + Probe::<H>::bytes(sizing);
+        let reserve = |sizing: &Sizing| {
+            size_of::<Common<H>>() + Build::<H>::reserve(sizing) + Probe::<H>::reserve(sizing)
+        };
         let sizing = Sizing::admit(pool, spill, max_record, reserve)?;
-        let build =
-            Operator::new(pool, name, |own| Build::new(own, spill, &sizing, kind, hasher.clone()))?;
+        let build = Operator::new(pool, name, Build::<H>::reserve(&sizing), |own| {
+            Build::new(own, spill, &sizing, kind, hasher.clone())
+        })?;
         let common = Common {
             build,
             kind,

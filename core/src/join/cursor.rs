@@ -4,10 +4,9 @@ use core::{fmt, iter::Fuse, mem};
 
 use super::{Probe, Row, build::JoinHasher};
 use crate::{
-    DefaultHasher,
     block::Frame,
-    error::{Error, Result, check_record},
-    memory::Failure,
+    error::{Error, Failure, Result, check_record},
+    map::DefaultHasher,
 };
 
 /// The bytes of rows that are looked up under one lock. They and their answers stay in cache.
@@ -33,7 +32,7 @@ impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
             return probe.worker.call(|_| Err(Error::Poisoned));
         }
         loop {
-            if probe.window.probe.frames.is_empty() {
+            if probe.window.probe.frames().is_empty() {
                 self.is_taking_rows = true;
                 let taken = self.take_rows(probe);
                 self.is_taking_rows = false;
@@ -49,7 +48,7 @@ impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
 
     fn take_rows<H: JoinHasher>(&mut self, probe: &mut Probe<H>) -> Result<()> {
         let sizing = &probe.common.sizing;
-        let frames = &mut probe.window.probe.frames;
+        let frames = probe.window.probe.frames_mut();
         frames.clear();
         while frames.len() < sizing.block.min(BATCH_BYTES)
             && let Some((key, value)) = self.rows.next()

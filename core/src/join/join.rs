@@ -10,10 +10,10 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    DefaultHasher,
-    block::Sizing,
     error::{BatchError, Error, Result},
-    memory::{Operator, Shared, sync::Ordering},
+    map::DefaultHasher,
+    memory::{Boxed, Shared, sync::Ordering},
+    operator::{Operator, Sizing},
 };
 
 /// A long batch unlocks the build side this often, so that it can give way to other consumers.
@@ -157,25 +157,28 @@ impl<H: JoinHasher> Join<H> {
 pub struct Probe<H: JoinHasher = DefaultHasher> {
     pub(super) common: Shared<Common<H>>,
     pub(super) worker: Operator<Worker>,
-    pub(super) window: Window,
+    pub(super) window: Boxed<Window>,
     /// Whether the last `Matches` has yet to reach its end.
     pub(super) is_in_batch: bool,
     keys_unique: Option<bool>,
 }
 
 impl<H: JoinHasher> Probe<H> {
-    /// The bytes of a probe's reserve.
-    pub(super) fn bytes(sizing: &Sizing) -> usize {
-        Operator::<Worker>::BYTES + Worker::bytes(sizing) + Window::bytes(sizing)
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        Operator::<Worker>::BYTES + Worker::reserve(sizing) + Window::reserve(sizing)
     }
 
-    #[inline(never)] // Keeps its frame off the stack while the build side is made.
+    #[inline(never)]
     pub(super) fn new(common: Shared<Common<H>>, keys_unique: Option<bool>) -> Result<Self> {
-        let mut window = Window::new(common.kind);
-        let worker = Operator::new(&common.pool, common.name, |pool| {
-            window.allocate(pool, &common.sizing)?;
-            Worker::new(pool, &common.spill, &common.sizing)
+        let Common { pool, spill, name, sizing, kind, .. } = &*common;
+        // The window is part of the reserve, but lives outside the cell.
+        let mut window = Err(Error::Poisoned);
+        let worker = Operator::new(pool, name, Self::reserve(sizing), |own| {
+            let worker = Worker::new(own, spill, sizing)?;
+            window = Ok(Window::new(own, sizing, *kind)?);
+            Ok(worker)
         })?;
+        let window = window?;
         common.probes.fetch_add(1, Ordering::Relaxed);
         Ok(Self { common, worker, window, is_in_batch: false, keys_unique })
     }

@@ -9,7 +9,6 @@ mod cursor;
 #[allow(clippy::module_inception)]
 mod join;
 mod kind;
-mod scatter;
 mod window;
 mod worker;
 

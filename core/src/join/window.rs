@@ -8,19 +8,23 @@ use core::{iter, mem};
 
 use super::{JoinKind, Row};
 use crate::{
-    KeyHasher, Pool,
-    block::{Frame, FrameBuffer, Run, RunReader, Sizing},
+    block::{Frame, FrameBuffer, Variable},
+    bytes::{array_at, equal},
     error::Result,
-    map::{Table, ValueCursor, pipeline},
-    memory::bytes::{array_at, equal},
+    map::{KeyHasher, Table, ValueCursor, pipeline},
+    memory::{Boxed, Page, Pool},
+    operator::Sizing,
+    partition::{PartitionReader, Rows},
 };
 
 pub(super) struct Window {
     kind: JoinKind,
-    pub(super) probe: RunReader,
+    pub(super) probe: PartitionReader<Variable>,
     /// Reads build rows. After a lookup its buffer holds the answers instead.
-    pub(super) build: RunReader,
+    pub(super) build: PartitionReader<Variable>,
     state: State,
+    /// In a scan, a bit for each probe row that has met a match.
+    matched: Page,
     /// The probe rows before this offset are done with once the state has no more results.
     answered: usize,
     /// Set if the answers ran out of room among the values of the first row after those.
@@ -32,21 +36,49 @@ pub(super) struct Window {
 #[derive(Clone, Copy)]
 enum State {
     Idle,
-    /// Each answer is a frame. Its key is a probe row's offset, and its mark says that its value
-    /// is a build row's.
+    /// Each answer is a frame, whose key is an [`AnswerKey`] and whose value is a build row's.
     Answers,
-    /// A nested loop: the first build row is compared with the probe rows from `offset` on, and
-    /// marks those that it matches.
+    /// A nested loop: the first build row is compared with the probe rows from `next` on.
     Scan {
-        offset: usize,
+        next: Position,
         unmatched: usize,
         /// The matches that a table gave before it was taken away.
         skip: usize,
     },
-    /// After a scan: the marks say which probe rows are results by themselves.
+    /// After a scan: `matched` says which probe rows are results by themselves.
     Sweep {
-        offset: usize,
+        next: Position,
     },
+}
+
+/// A place among the probe rows.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    offset: usize,
+    number: usize,
+}
+
+impl Position {
+    /// The row here, which it moves past.
+    #[inline(always)]
+    fn next<'a>(&mut self, rows: &'a FrameBuffer<Variable>) -> Option<Frame<'a>> {
+        let row;
+        (row, self.offset) = rows.at(self.offset)?;
+        self.number += 1;
+        Some(row)
+    }
+
+    /// The row's byte and bit in a bitmap.
+    fn bit(self) -> (usize, u8) {
+        (self.number / 8, 1 << (self.number % 8))
+    }
+}
+
+/// Twice a probe row's offset, plus 1 if the answer pairs it with a build row.
+type AnswerKey = [u8; 4];
+
+fn answer_key(offset: usize, is_pair: bool) -> AnswerKey {
+    ((offset as u32) << 1 | u32::from(is_pair)).to_ne_bytes()
 }
 
 /// A place among a key's values, which are in the same order in a table and in a run.
@@ -60,27 +92,26 @@ struct Pause {
 struct AnswersFull;
 
 impl Window {
-    /// A window that has no buffers yet.
-    pub(super) fn new(kind: JoinKind) -> Self {
-        let (probe, build) = Default::default();
-        Self { kind, probe, build, state: State::Idle, answered: 0, pause: None, deferred: 0 }
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        size_of::<Self>() + 2 * sizing.buffer_bytes + sizing.block / 8
     }
 
-    /// The bytes that `allocate` takes.
-    pub(super) fn bytes(sizing: &Sizing) -> usize {
-        2 * sizing.max_buffer_bytes()
-    }
-
-    pub(super) fn allocate(&mut self, pool: &Pool, sizing: &Sizing) -> Result<()> {
-        self.probe = sizing.reader(pool)?;
-        self.build = sizing.reader(pool)?;
-        Ok(())
+    #[inline(never)]
+    pub(super) fn new(pool: &Pool, sizing: &Sizing, kind: JoinKind) -> Result<Boxed<Self>> {
+        let reader = || sizing.buffer(pool).map(PartitionReader::new);
+        let (probe, build, matched) = (reader()?, reader()?, pool.page(sizing.block / 8)?);
+        let state = State::Idle;
+        Boxed::new(
+            pool,
+            Self { kind, probe, build, state, matched, answered: 0, pause: None, deferred: 0 },
+        )
     }
 
     /// Moves to the next result, if there is one without more input.
     #[inline]
     pub(super) fn seek(&mut self) -> bool {
-        matches!(self.state, State::Answers) && !self.build.frames.is_empty() || self.seek_further()
+        matches!(self.state, State::Answers) && !self.build.frames().is_empty()
+            || self.seek_further()
     }
 
     fn seek_further(&mut self) -> bool {
@@ -88,7 +119,7 @@ impl Window {
             return true;
         }
         if !self.is_scanning() {
-            self.probe.frames.skip(mem::take(&mut self.answered));
+            self.probe.frames_mut().skip(mem::take(&mut self.answered));
             self.state = State::Idle;
         }
         false
@@ -100,14 +131,17 @@ impl Window {
         let (probe, build) = match &mut self.state {
             State::Idle => return None,
             State::Answers => {
-                let answer = self.build.frames.pop()?;
-                let offset = u32::from_ne_bytes(array_at(answer.key, 0));
-                (self.probe.frames.at(offset as usize)?.0, answer.mark.then_some(answer.value))
+                let answer = self.build.frames_mut().pop()?;
+                let key = u32::from_ne_bytes(array_at(answer.key, 0));
+                (
+                    self.probe.frames().at(key as usize >> 1)?.0,
+                    (key & 1 == 1).then_some(answer.value),
+                )
             }
-            State::Scan { offset, .. } => {
-                (step(&self.probe.frames, offset)?, Some(self.build.frames.peek()?.value))
+            State::Scan { next, .. } => {
+                (next.next(self.probe.frames())?, Some(self.build.frames().peek()?.value))
             }
-            State::Sweep { offset } => (step(&self.probe.frames, offset)?, None),
+            State::Sweep { next } => (next.next(self.probe.frames())?, None),
         };
         Some(Row { key: probe.key, probe: probe.value, build })
     }
@@ -119,29 +153,35 @@ impl Window {
 
     /// Answers as many probe rows as there is room for. If the window is paused, it was in `table`.
     pub(super) fn look_up(&mut self, table: &Table, hasher: &impl KeyHasher) {
-        let (kind, rows, answers) = (self.kind, &self.probe.frames, &mut self.build.frames);
+        let (kind, rows, answers) = (self.kind, self.probe.frames(), self.build.frames_mut());
         let (answered, pause) = (&mut self.answered, &mut self.pause);
         answers.clear();
-        let mut offset = 0;
+        let mut next = Position::default();
         let _out_of_room = pipeline(
             &mut &*table,
             |table| table,
-            iter::from_fn(|| Some((step(rows, &mut offset)?.key, offset))),
+            iter::from_fn(|| Some((next.next(rows)?.key, next.offset))),
             |_, (key, _)| hasher.hash(key),
             |_, _, _| false,
             #[inline(always)]
             |_, _, hash, (key, row_end)| {
-                let row = (*answered as u32).to_ne_bytes();
                 let has_room = match table.locate(hash, key).last {
                     Some(last) if kind.gives_pairs() => {
                         let start = || Pause { in_table: table.records.values(last), given: 0 };
-                        *pause = copy_values(table, pause.unwrap_or_else(start), &row, answers);
+                        *pause = copy_values(
+                            table,
+                            pause.unwrap_or_else(start),
+                            answer_key(*answered, true),
+                            answers,
+                        );
                         pause.is_none()
                     }
                     last => {
-                        // A hasher that lies can miss the paused row, whose place is no other's.
+                        // An inconsistent hasher may not find the paused row's key again. Forget
+                        // its position, or the next row would resume there.
                         *pause = None;
-                        !kind.gives_alone(last.is_some()) || answers.push(Frame::new(&row, &[]))
+                        !kind.gives_alone(last.is_some())
+                            || answers.push(Frame::new(&answer_key(*answered, false), &[]))
                     }
                 };
                 if !has_room {
@@ -156,16 +196,19 @@ impl Window {
 
     /// The key of the row that a lookup has answered in part.
     pub(super) fn paused_key(&self) -> Option<&[u8]> {
-        self.pause.and(self.probe.frames.peek()).map(|row| row.key)
+        self.pause.and(self.probe.frames().peek()).map(|row| row.key)
     }
 
-    /// Starts to scan `run` for the rest of the paused row, or else for all the probe rows.
-    pub(super) fn start_scan(&mut self, run: Run) {
-        let pause = self.pause.take();
-        let rows = iter::from_fn(|| step(&self.probe.frames, &mut self.answered));
-        let unmatched = rows.take(if pause.is_some() { 1 } else { usize::MAX }).count();
-        self.build.open(run);
-        self.state = State::Scan { offset: 0, unmatched, skip: pause.map_or(0, |at| at.given) };
+    /// Starts to scan `build` for the rest of the paused row, or else for many probe rows.
+    pub(super) fn start_scan(&mut self, build: Rows) {
+        let (pause, mut end) = (self.pause.take(), Position::default());
+        let most = if pause.is_some() { 1 } else { self.matched.len() * 8 };
+        while end.number < most && end.next(self.probe.frames()).is_some() {}
+        self.answered = end.offset;
+        self.matched[..end.number.div_ceil(8)].fill(0);
+        self.build.open(build);
+        let skip = pause.map_or(0, |at| at.given);
+        self.state = State::Scan { next: Position::default(), unmatched: end.number, skip };
     }
 
     /// Whether the input that `seek` lacks is build rows.
@@ -175,56 +218,49 @@ impl Window {
 
     /// Says that the scanned run has no more rows.
     pub(super) fn end_scan(&mut self) {
-        self.state = State::Sweep { offset: 0 };
+        self.state = State::Sweep { next: Position::default() };
     }
 
     fn seek_in_scan(&mut self) -> bool {
-        let State::Scan { offset, unmatched, skip } = &mut self.state else { return false };
-        while let Some(build) = self.build.frames.peek() {
-            while *offset < self.answered
-                && let Some((probe, next)) = self.probe.frames.at(*offset)
+        let State::Scan { next, unmatched, skip } = &mut self.state else { return false };
+        while let Some(build) = self.build.frames().peek() {
+            let mut after = *next;
+            while next.offset < self.answered
+                && let Some(probe) = after.next(self.probe.frames())
             {
                 if equal(probe.key, build.key) {
-                    *unmatched -= usize::from(!probe.mark);
-                    self.probe.frames.mark(*offset);
+                    let (byte, bit) = next.bit();
+                    *unmatched -= usize::from(self.matched[byte] & bit == 0);
+                    self.matched[byte] |= bit;
                     if *skip > 0 {
                         *skip -= 1;
                     } else if self.kind.gives_pairs() {
                         return true;
                     }
                 }
-                *offset = next;
+                *next = after;
             }
             if *unmatched == 0 && !self.kind.gives_pairs() {
                 self.end_scan();
                 break;
             }
-            self.build.frames.pop();
-            *offset = 0;
+            self.build.frames_mut().pop();
+            *next = Position::default();
         }
         false
     }
 
     fn seek_in_sweep(&mut self) -> bool {
-        let State::Sweep { offset } = &mut self.state else { return false };
-        while *offset < self.answered
-            && let Some((probe, next)) = self.probe.frames.at(*offset)
-        {
-            if self.kind.gives_alone(probe.mark) {
+        let State::Sweep { next } = &mut self.state else { return false };
+        while next.offset < self.answered {
+            let (byte, bit) = next.bit();
+            if self.kind.gives_alone(self.matched[byte] & bit != 0) {
                 return true;
             }
-            *offset = next;
+            next.next(self.probe.frames());
         }
         false
     }
-}
-
-/// The frame at `offset`, which moves past it.
-#[inline(always)]
-fn step<'a>(frames: &'a FrameBuffer, offset: &mut usize) -> Option<Frame<'a>> {
-    let frame;
-    (frame, *offset) = frames.at(*offset)?;
-    Some(frame)
 }
 
 /// Answers `row` with a key's values from `place` on. Returns where it stopped, if not at the end.
@@ -232,13 +268,13 @@ fn step<'a>(frames: &'a FrameBuffer, offset: &mut usize) -> Option<Frame<'a>> {
 fn copy_values(
     table: &Table,
     mut place: Pause,
-    row: &[u8],
-    answers: &mut FrameBuffer,
+    row: AnswerKey,
+    answers: &mut FrameBuffer<Variable>,
 ) -> Option<Pause> {
     loop {
         let mut rest = place.in_table;
         let value = rest.next(&table.records)?.value();
-        if !answers.push(Frame { key: row, value, mark: true }) {
+        if !answers.push(Frame::new(&row, value)) {
             return Some(place);
         }
         place = Pause { in_table: rest, given: place.given + 1 };

@@ -7,17 +7,20 @@
 
 use super::{
     build::{Common, JoinHasher, insert},
-    scatter::Scatter,
     window::Window,
 };
 use crate::{
-    Pool, Spill,
-    block::{Run, RunReader, Sizing},
+    block::{Spill, Variable},
     error::Result,
     map::{Table, pipeline},
-    memory::{Boxed, Demand, PoolVec, Spillable, sync::Ordering},
+    memory::{Boxed, Pool, Request, sync::Ordering},
+    operator::{Sizing, Spillable},
+    partition::{Partition, PartitionReader, Partitioner, Rows},
 };
 
+/// The sides of a partition.
+const BUILD: usize = 0;
+const PROBE: usize = 1;
 /// The partition of a split that takes the rows of one hash.
 const ISOLATED: usize = 0;
 /// That one, and two for the rest.
@@ -25,52 +28,32 @@ const MIN_FAN_OUT: usize = 3;
 /// A partition of this size makes a table that stays in cache.
 const CACHED_RUN_BYTES: usize = 512 << 10;
 /// A table may make others spill until it has this part of the limit.
-const FIRM_SHARE: usize = 16;
-
-/// A partition of both sides.
-#[derive(Clone, Copy, Default)]
-struct Task {
-    build: Run,
-    probe: Run,
-    /// Whatever is beyond this on the tape belongs to tasks that end before this one starts.
-    tape_end: u64,
-    /// How many splits have made it. At 0 the build run is on the shared tape.
-    level: u32,
-    has_one_hash: bool,
-}
+const REQUIRED_SHARE: usize = 16;
 
 pub(super) struct Worker {
-    scatter: Boxed<Scatter>,
-    has_deferred: bool,
-    /// The tasks that wait, as a stack.
-    tasks: PoolVec<Task>,
-    task: Task,
+    partitions: Boxed<Partitioner<Variable, 2>>,
+    /// The partition that is being joined.
+    current: Partition<2>,
     table: Boxed<Table>,
     /// The bytes of the table that are reserve.
     table_reserve: usize,
-    /// Whether the table has all the build rows of `task`.
+    /// Whether the table has all the build rows of `current`.
     is_loaded: bool,
     /// The hash at which loading stopped. If one key fills the table, this is likely its own.
     last_hash: u64,
 }
 
 impl Worker {
-    /// The bytes that `new` takes.
-    pub(super) fn bytes(sizing: &Sizing) -> usize {
-        Scatter::bytes(sizing)
-            + max_tasks(sizing) * size_of::<Task>()
-            + size_of::<Table>()
-            + Table::reserve_bytes(sizing)
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        let partitions = Partitioner::<Variable, 2>::reserve(sizing, partition_slots(sizing));
+        partitions + size_of::<Table>() + sizing.table_bytes
     }
 
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Self> {
-        let table =
-            Boxed::new(pool, || Table::for_operator(pool), |table| table.allocate_reserve(sizing))?;
+        let table = Boxed::new(pool, sizing.table(pool)?)?;
         Ok(Self {
-            scatter: Scatter::new(pool, spill, sizing)?,
-            has_deferred: false,
-            tasks: PoolVec::with_capacity(pool, max_tasks(sizing), Demand::Firm)?,
-            task: Task::default(),
+            partitions: Partitioner::new(pool, spill, sizing, partition_slots(sizing))?,
+            current: Partition::new([Rows::default(); 2], 0),
             table_reserve: table.bytes(),
             table,
             is_loaded: false,
@@ -84,7 +67,7 @@ impl Worker {
         common: &Common<H>,
         window: &mut Window,
     ) -> Result<bool> {
-        if window.probe.frames.is_empty() {
+        if window.probe.frames().is_empty() {
             return Ok(false);
         }
         if window.is_scanning() {
@@ -94,34 +77,39 @@ impl Worker {
             if let Some(table) = build.table() {
                 window.look_up(table, &common.hasher);
             } else if let Some(key) = window.paused_key() {
-                window.start_scan(build.run(self.scatter.partition_of(common.hasher.hash(key))));
+                let partition = build.partitions.splitter.partition_of(common.hasher.hash(key));
+                window.start_scan(Rows::Shared { partition, bytes: 0 });
             } else {
                 return Ok(true);
             }
             Ok(false)
         })?;
         if must_defer {
-            self.has_deferred = true;
-            self.scatter.partitioner.budget = buffer_budget(common);
-            for row in window.probe.frames.drain() {
+            if !self.partitions.is_splitting() {
+                self.partitions.begin_split(0, common.sizing.fan_out);
+            }
+            self.partitions.splitter.budget = buffer_budget(common);
+            for row in window.probe.frames_mut().drain() {
                 window.deferred += 1;
-                self.scatter.push(common.hasher.hash(row.key), row)?;
+                self.partitions.push(common.hasher.hash(row.key), row)?;
             }
         }
         Ok(true)
     }
 
-    /// Makes tasks of the deferred rows.
+    /// Pairs each run of deferred rows with the build side's run of the same partition.
     pub(super) fn end_input<H: JoinHasher>(&mut self, common: &Common<H>) -> Result<()> {
-        if self.has_deferred {
-            common.build.read(|build| {
-                let tasks = (0..common.sizing.fan_out).map(|partition| build.run(partition));
-                tasks.for_each(|build| push(&mut self.tasks, Task { build, ..Task::default() }));
-                Ok(())
-            })?;
-            self.finish_probe_runs(0)?;
+        if !self.partitions.is_splitting() {
+            return Ok(());
         }
-        Ok(())
+        self.partitions.end_side(PROBE)?;
+        common.build.read(|build| {
+            for (partition, both) in self.partitions.end_split().iter_mut().enumerate() {
+                let bytes = build.partitions.run(partition).bytes;
+                both.sides[BUILD] = Rows::Shared { partition, bytes };
+            }
+            Ok(())
+        })
     }
 
     /// Takes a step with the deferred rows. Returns `false` if there are none left.
@@ -133,13 +121,13 @@ impl Worker {
         if window.is_scanning() {
             return self.continue_scan(common, window).map(|()| true);
         }
-        while !self.scatter.fill(&mut window.probe)? {
-            let Some(task) = self.tasks.pop() else { return Ok(false) };
-            if task.probe.bytes > 0 && (task.build.bytes > 0 || common.kind.gives_alone(false)) {
-                self.task = task;
-                self.scatter.tape.truncate(task.tape_end);
+        while !self.partitions.fill(&mut window.probe, common)? {
+            let Some(next) = self.partitions.pop() else { return Ok(false) };
+            let [build, probe] = next.sides;
+            if probe.bytes() > 0 && (build.bytes() > 0 || common.kind.gives_alone(false)) {
+                self.current = next;
                 self.is_loaded = self.load(common, &mut window.build)?;
-                window.probe.open(task.probe);
+                window.probe.open(probe);
             }
         }
         if self.is_loaded {
@@ -148,8 +136,8 @@ impl Worker {
             self.split(common, window, fan_out)?;
         } else {
             self.table.shrink();
-            self.scatter.top_up(&mut window.probe)?;
-            window.start_scan(self.task.build);
+            self.partitions.top_up(&mut window.probe)?;
+            window.start_scan(self.current.sides[BUILD]);
         }
         Ok(true)
     }
@@ -159,50 +147,43 @@ impl Worker {
         common: &Common<H>,
         window: &mut Window,
     ) -> Result<()> {
-        if !self.fill_build(common, &mut window.build)? {
+        if !self.partitions.fill(&mut window.build, common)? {
             window.end_scan();
         }
         Ok(())
     }
 
-    /// As [`RunReader::fill`], for a build run.
-    fn fill_build<H: JoinHasher>(
+    /// Reads the partition's build rows into the table. Returns `false` if they do not fit.
+    #[inline(never)] // The pipeline's ring is on the stack.
+    fn load<H: JoinHasher>(
         &mut self,
         common: &Common<H>,
-        reader: &mut RunReader,
+        reader: &mut PartitionReader<Variable>,
     ) -> Result<bool> {
-        match self.task.level {
-            0 => common.build.read(|build| reader.fill(&mut self.scatter.coder, build.tape())),
-            _ => self.scatter.fill(reader),
-        }
-    }
-
-    /// Reads the task's build rows into the table. Returns `false` if they do not fit.
-    #[inline(never)] // The pipeline's ring is on the stack.
-    fn load<H: JoinHasher>(&mut self, common: &Common<H>, reader: &mut RunReader) -> Result<bool> {
-        let firm_bytes = (common.sizing.limit / FIRM_SHARE).max(self.table_reserve);
+        let build = self.current.sides[BUILD];
+        let required_bytes = (common.sizing.limit / REQUIRED_SHARE).max(self.table_reserve);
         let room = self.table.bytes().saturating_add(common.pool.available());
-        let is_hopeless = common.kind.gives_pairs() && self.task.build.bytes > room as u64;
+        let is_hopeless = common.kind.gives_pairs() && build.bytes() > room as u64;
         self.table.clear();
-        reader.open(self.task.build);
+        reader.open(build);
         let mut loaded_bytes = 0;
-        while self.fill_build(common, reader)? {
-            if is_hopeless && loaded_bytes > firm_bytes {
+        while self.partitions.fill(reader, common)? {
+            if is_hopeless && loaded_bytes > required_bytes {
                 return Ok(false);
             }
-            loaded_bytes = loaded_bytes.saturating_add(reader.frames.len());
-            let is_small = self.table.bytes() <= firm_bytes;
-            self.table.demand = if is_small { Demand::Firm } else { Demand::IfSpare };
+            loaded_bytes = loaded_bytes.saturating_add(reader.frames().len());
+            let is_small = self.table.bytes() <= required_bytes;
+            let request = if is_small { Request::Required } else { Request::IfFree };
             let inserted = pipeline(
                 self,
                 |worker| &worker.table,
-                reader.frames.drain().map(|row| (row.key, row.value)),
-                |_, (key, _)| common.hasher.hash(key),
+                reader.frames_mut().drain(),
+                |_, row| common.hasher.hash(row.key),
                 |_, _, _| false,
                 #[inline(always)]
-                |worker, _, hash, (key, value)| {
+                |worker, _, hash, row| {
                     worker.last_hash = hash;
-                    insert(&mut worker.table, common.kind, hash, key, value).map(drop)
+                    insert(&mut worker.table, common.kind, hash, row, request).map(drop)
                 },
             );
             match inserted.map(drop).map_err(|stopped| stopped.reason) {
@@ -213,18 +194,18 @@ impl Worker {
         Ok(true)
     }
 
-    /// How many ways to split the task, if it can be split.
+    /// How many ways to split the partition, if it can be split.
     fn fan_out(&self, sizing: &Sizing) -> Option<usize> {
-        let free = self.tasks.capacity() - self.tasks.len();
+        let free = self.partitions.free_slots();
         // A table takes a few times the bytes of its run.
-        let target = (self.table.bytes() / 4).clamp(1, CACHED_RUN_BYTES);
-        let wanted = (self.task.build.bytes / target as u64 + 2).min(sizing.fan_out as u64);
-        // Most of the list is left to deeper splits.
+        let target = (self.table.bytes() / 4).clamp(1, CACHED_RUN_BYTES) as u64;
+        let wanted = (self.current.sides[BUILD].bytes() / target + 2).min(sizing.fan_out as u64);
+        // Most of the stack is left to deeper splits.
         let fan_out = (wanted as usize).min(free / 3).max(MIN_FAN_OUT);
-        (fan_out <= free && !self.task.has_one_hash).then_some(fan_out)
+        (fan_out <= free && self.current.can_split).then_some(fan_out)
     }
 
-    /// Replaces the task with smaller ones, for the probe rows that have not been answered.
+    /// Replaces the partition with smaller ones, for the probe rows that have not been answered.
     #[inline(never)]
     fn split<H: JoinHasher>(
         &mut self,
@@ -233,47 +214,26 @@ impl Worker {
         fan_out: usize,
     ) -> Result<()> {
         self.table.shrink();
-        let (level, first_task) = (self.task.level + 1, self.tasks.len());
-        self.scatter.partitioner.start(level, fan_out);
+        let [build, probe] = self.current.sides;
+        self.partitions.begin_split(self.current.level, fan_out);
         // Wide buffers are zeroed, which must not cost more than writing the rows.
-        let bytes = usize::try_from(self.task.build.bytes + self.task.probe.bytes);
-        self.scatter.partitioner.budget = buffer_budget(common).min(bytes.unwrap_or(usize::MAX));
+        let bytes = usize::try_from(build.bytes() + probe.bytes()).unwrap_or(usize::MAX);
+        self.partitions.splitter.budget = buffer_budget(common).min(bytes);
 
-        window.build.open(self.task.build);
-        while self.fill_build(common, &mut window.build)? {
-            self.scatter_rows(common, &mut window.build)?;
+        window.build.open(build);
+        for (side, reader) in [(BUILD, &mut window.build), (PROBE, &mut window.probe)] {
+            while self.partitions.fill(reader, common)? {
+                for row in reader.frames_mut().drain() {
+                    let partition = match common.hasher.hash(row.key) {
+                        hash if hash == self.last_hash => ISOLATED,
+                        hash => ISOLATED + 1 + self.partitions.splitter.pick(hash, fan_out - 1),
+                    };
+                    self.partitions.push_to(partition, row)?;
+                }
+            }
+            self.partitions.end_side(side)?;
         }
-        self.scatter.finish(|partition, build| {
-            let has_one_hash = partition == ISOLATED;
-            push(&mut self.tasks, Task { build, level, has_one_hash, ..Task::default() });
-        })?;
-
-        while self.scatter.fill(&mut window.probe)? {
-            self.scatter_rows(common, &mut window.probe)?;
-        }
-        self.finish_probe_runs(first_task)
-    }
-
-    fn scatter_rows<H: JoinHasher>(
-        &mut self,
-        common: &Common<H>,
-        reader: &mut RunReader,
-    ) -> Result<()> {
-        let others = self.scatter.partitioner.fan_out() - 1;
-        reader.frames.drain().try_for_each(|row| {
-            let partition = match common.hasher.hash(row.key) {
-                hash if hash == self.last_hash => ISOLATED,
-                hash => ISOLATED + 1 + self.scatter.partitioner.pick(hash, others),
-            };
-            self.scatter.push_to(partition, row)
-        })
-    }
-
-    /// Completes the tasks from `first_task` on, which have only their build runs.
-    fn finish_probe_runs(&mut self, first_task: usize) -> Result<()> {
-        let tasks = &mut self.tasks[first_task..];
-        self.scatter.finish(|partition, run| tasks[partition].probe = run)?;
-        tasks.iter_mut().for_each(|task| task.tape_end = self.scatter.tape.end());
+        self.partitions.end_split()[ISOLATED].can_split = false;
         Ok(())
     }
 }
@@ -285,18 +245,13 @@ impl Spillable for Worker {
             self.table.shrink();
             self.is_loaded = false;
         }
-        self.scatter.narrow()
+        self.partitions.narrow()
     }
 }
 
 /// Room for the first split and ten or more levels under it, which no real input exhausts.
-fn max_tasks(sizing: &Sizing) -> usize {
+fn partition_slots(sizing: &Sizing) -> usize {
     2 * sizing.fan_out + 64
-}
-
-fn push(tasks: &mut PoolVec<Task>, task: Task) {
-    let pushed = tasks.push(task);
-    debug_assert!(pushed.is_ok(), "a split is no wider than the list has room for");
 }
 
 /// One probe's share of the memory for wide buffers.

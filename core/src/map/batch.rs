@@ -6,7 +6,7 @@
 //! until that item has been applied.
 
 use super::Table;
-use crate::memory::Failure;
+use crate::error::Failure;
 
 /// Each of the two prefetches gets half of this many items' time to arrive.
 /// The items wait on the stack, of which a kernel has little.
@@ -22,11 +22,20 @@ pub(crate) struct Stopped<B> {
     pub(crate) reason: B,
 }
 
-impl Stopped<Failure> {
-    /// Why it stopped. A refusal that has lost later items is final.
-    pub(crate) fn failure(&self) -> Failure {
-        if self.lost_items { Failure::Final(self.reason.error()) } else { self.reason }
-    }
+/// Adds the items that a pipeline has applied to `applied`, and says why it stopped. A refusal that
+/// has lost later items is final.
+#[inline]
+pub(crate) fn settle(
+    outcome: Result<usize, Stopped<Failure>>,
+    applied: &mut usize,
+) -> Result<(), Failure> {
+    let (Ok(count) | Err(Stopped { applied: count, .. })) = outcome;
+    *applied += count;
+    outcome.map(drop).map_err(
+        |Stopped { lost_items, reason, .. }| {
+            if lost_items { Failure::Final(reason.error()) } else { reason }
+        },
+    )
 }
 
 /// Applies `items` in order to a `subject` that has a table, and returns how many there were.

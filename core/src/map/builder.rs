@@ -1,13 +1,12 @@
 //! The options of a map.
 
 use super::{
-    DefaultHasher, Drain, KeyHasher, Map, Table,
+    DefaultHasher, HANDOVER_BYTES, KeyHasher, Map, Table,
     geometry::{Growth, MAX_CAPACITY, MIN_CAPACITY, capacity_for},
 };
 use crate::{
-    Pool,
     error::{Result, require},
-    memory::check_page_size,
+    memory::{PageTable, Pool, Request, check_page_size},
 };
 
 const FIRST_PAGE_BYTES: usize = 512;
@@ -108,10 +107,10 @@ impl<'a, H: KeyHasher> MapBuilder<'a, H> {
         let growth = Growth::new(load_factor, ceiling)?;
         check_page_size(page_size)?;
 
-        let for_drain = self.pool.reserve(Drain::START_BYTES)?;
-        let mut table = Table::empty(self.pool, growth, page_size);
-        table.allocate(FIRST_PAGE_BYTES, MIN_CAPACITY)?;
-        table.grow_to(capacity)?;
-        Ok(Map::assemble(table, self.hasher, metrics, for_drain))
+        let handover = self.pool.reserve(HANDOVER_BYTES)?;
+        let pages = PageTable::new(self.pool, FIRST_PAGE_BYTES, page_size, page_size)?;
+        let mut table = Table::new(self.pool, pages, growth, MIN_CAPACITY)?;
+        table.grow_to(capacity, Request::Required)?;
+        Ok(Map::assemble(table, self.hasher, metrics, handover))
     }
 }

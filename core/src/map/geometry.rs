@@ -23,8 +23,8 @@ pub(super) struct Growth {
 }
 
 impl Growth {
-    /// Operators trade a few longer probes for an index that stays in cache.
-    pub(super) const OPERATORS: Self =
+    /// Trades a few longer probes for an index that stays in cache.
+    pub(super) const DENSE: Self =
         Self { load: (5, 8), may_crowd: true, max_capacity: MAX_CAPACITY };
 
     pub(super) fn new(load: (u32, u32), max_capacity: usize) -> Result<Self> {

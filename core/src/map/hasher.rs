@@ -5,8 +5,8 @@ use core::fmt;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
 
 use crate::{
-    Pool,
-    memory::bytes::{SHORT_BYTES, array_at, short_words},
+    bytes::{SHORT_BYTES, array_at, short_words},
+    memory::Pool,
 };
 
 /// A hash function for keys. Any `Fn(&[u8]) -> u64` is one.

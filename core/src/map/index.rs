@@ -6,13 +6,14 @@
 use core::{array, hint::select_unpredictable, mem};
 
 use crate::{
-    Page, Pool,
+    bytes::array_at,
+    cpu::{positions, prefetch},
     error::Result,
-    memory::{Address, Demand, Plain, bytes::array_at, positions, prefetch},
+    memory::{Address, Page, Plain, Pool, Request},
 };
 
 const BUCKET_SLOTS: usize = 8;
-pub(super) const SLOT_BYTES: usize = 8;
+const SLOT_BYTES: usize = 8;
 const RESTS_START: usize = 2 * BUCKET_SLOTS;
 const REST_BYTES: usize = SLOT_BYTES - 2;
 /// The bits of a hash that are not in its tag.
@@ -101,7 +102,7 @@ impl ShortHash {
 }
 
 /// What a hash's own bucket says.
-pub(super) enum Step {
+pub(super) enum FirstProbe {
     /// The first slot with the hash's tag, and its address.
     Candidate(usize, Address),
     /// The hash is absent, and belongs in this slot.
@@ -116,8 +117,8 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn new(pool: &Pool, capacity: usize, demand: Demand) -> Result<Self> {
-        Ok(Self { page: Page::new(pool, capacity.saturating_mul(SLOT_BYTES), demand)? })
+    pub(super) fn new(pool: &Pool, capacity: usize, request: Request) -> Result<Self> {
+        Ok(Self { page: Page::new(pool, capacity.saturating_mul(SLOT_BYTES), request)? })
     }
 
     #[inline]
@@ -142,17 +143,17 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn first_step(&self, hash: ShortHash) -> Step {
+    pub(super) fn first_probe(&self, hash: ShortHash) -> FirstProbe {
         let number = self.home(hash);
         let bucket = &self.page.view::<Bucket>()[number];
         let candidates = bucket.positions(hash.tag());
         if candidates != 0 {
             let slot = first_slot(candidates);
-            return Step::Candidate(number * BUCKET_SLOTS + slot, bucket.address(slot));
+            return FirstProbe::Candidate(number * BUCKET_SLOTS + slot, bucket.address(slot));
         }
         match bucket.positions(0) {
-            0 => Step::Overflow,
-            free => Step::Free(number * BUCKET_SLOTS + first_slot(free)),
+            0 => FirstProbe::Overflow,
+            free => FirstProbe::Free(number * BUCKET_SLOTS + first_slot(free)),
         }
     }
 
@@ -238,16 +239,7 @@ impl Index {
         self.page.fill(0);
     }
 
-    /// The index's memory, one word for each slot. It must be cleared before the next search.
-    pub(super) fn words(&mut self) -> &mut [u64] {
-        self.page.view_mut()
-    }
-
-    pub(super) fn word(&self, position: usize) -> u64 {
-        self.page.view()[position]
-    }
-
-    pub(super) fn transfer(&mut self, heir: &Pool) {
-        self.page.transfer(heir);
+    pub(super) fn into_page(self) -> Page {
+        self.page
     }
 }

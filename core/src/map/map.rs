@@ -2,12 +2,15 @@
 
 use core::{convert::Infallible, fmt};
 
-use super::{DefaultHasher, Entry, HashedKey, KeyHasher, Stopped, Table, Values, pipeline};
+use super::{DefaultHasher, Entry, HashedKey, KeyHasher, Table, Values, batch::Stopped, pipeline};
 use crate::{
-    Reservation,
     error::{BatchError, Error, Result},
-    memory::Address,
+    memory::{Address, Request, Reservation},
 };
+
+/// What a map keeps charged for whoever takes it over, so that one which has filled its pool can
+/// still be emptied.
+pub(crate) const HANDOVER_BYTES: usize = 1024;
 
 /// An append-only hash map from byte keys to byte values, in pages of a [`Pool`](crate::Pool).
 ///
@@ -35,8 +38,8 @@ pub struct Map<H = DefaultHasher> {
     hasher: H,
     initial_capacity: usize,
     tally: Option<Tally>,
-    /// What a drain needs to start, so that a map that fills its pool still has a way out.
-    pub(super) for_drain: Reservation,
+    /// Keeps [`HANDOVER_BYTES`].
+    pub(crate) handover: Reservation,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,13 +49,13 @@ struct Tally {
 }
 
 impl<H> Map<H> {
-    pub(super) fn assemble(table: Table, hasher: H, metrics: bool, for_drain: Reservation) -> Self {
+    pub(super) fn assemble(table: Table, hasher: H, metrics: bool, handover: Reservation) -> Self {
         Self {
             initial_capacity: table.capacity(),
             table,
             hasher,
             tally: metrics.then(Tally::default),
-            for_drain,
+            handover,
         }
     }
 
@@ -86,7 +89,7 @@ impl<H> Map<H> {
     /// the smallest if the pool refuses that.
     pub fn reset(&mut self) {
         self.table.shrink();
-        let _refused = self.table.grow_to(self.initial_capacity);
+        let _refused = self.table.grow_to(self.initial_capacity, Request::Required);
     }
 
     /// The map's sizes and counters.
@@ -98,8 +101,8 @@ impl<H> Map<H> {
             capacity: self.table.capacity(),
             growth_threshold: self.table.threshold(),
             pages: self.table.records.pages.page_count(),
-            used_bytes: self.table.bytes() + self.for_drain.bytes(),
-            peak_bytes: self.table.peak_bytes() + self.for_drain.bytes(),
+            used_bytes: self.table.bytes() + self.handover.bytes(),
+            peak_bytes: self.table.peak_bytes() + self.handover.bytes(),
             lookups,
             probes,
         }

@@ -6,14 +6,14 @@
 use core::{iter, ops::Range};
 
 use crate::{
-    block::MAX_RECORD_BYTES,
+    bytes::{self, array_at, put},
+    cpu::prefetch,
     error::{Result, check_record},
-    memory::{
-        Address, Demand, PageTable,
-        bytes::{self, array_at, put},
-        prefetch,
-    },
+    memory::{Address, PageTable, Request},
 };
+
+/// The longest key and value together, in any map or operator.
+pub(crate) const MAX_RECORD_BYTES: usize = (1 << 30) - 64;
 
 const HEADER_BYTES: usize = 8;
 const LEN_MASK: u32 = (1 << 30) - 1;
@@ -84,7 +84,7 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     #[inline(always)]
-    pub(super) fn at_start_of(bytes: &'a [u8]) -> Self {
+    pub(crate) fn at_start_of(bytes: &'a [u8]) -> Self {
         Self { header: Header::read(bytes), bytes }
     }
 
@@ -99,7 +99,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.header.size()
     }
 
@@ -157,7 +157,7 @@ impl ValueCursor {
 }
 
 pub(crate) struct Records {
-    pub(super) pages: PageTable,
+    pub(crate) pages: PageTable,
     /// The longest key and value that have been stored since it was last empty.
     largest: usize,
 }
@@ -179,13 +179,18 @@ impl Records {
     }
 
     /// Forgets every record, and keeps the pages for reuse.
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.pages.clear();
         self.largest = 0;
     }
 
+    /// Frees the pages that `clear` kept and that are still unused.
+    pub(crate) fn trim(&mut self) {
+        self.pages.truncate(self.pages.page_count());
+    }
+
     /// Forgets every record, and frees all pages but the first.
-    pub(super) fn free(&mut self) {
+    pub(crate) fn free(&mut self) {
         self.pages.truncate(0);
         self.largest = 0;
     }
@@ -294,18 +299,18 @@ impl Records {
         key: &[u8],
         value: &[u8],
         value_word: u32,
-        demand: Demand,
+        request: Request,
     ) -> Result<(Address, &mut [u8])> {
         check_record(key, value, MAX_RECORD_BYTES)?;
         let header = Header { key_word: key.len() as u32, value_word };
-        let (address, record) = self.pages.append(header.size(), demand)?;
+        let (address, record) = self.pages.append(header.size(), request)?;
         self.largest = self.largest.max(key.len() + value.len());
         Ok((address, put(put(header.write(record), key), value)))
     }
 
     #[inline(always)]
-    pub(super) fn append(&mut self, key: &[u8], value: &[u8], demand: Demand) -> Result<Address> {
-        Ok(self.append_with(key, value, value.len() as u32, demand)?.0)
+    pub(crate) fn append(&mut self, key: &[u8], value: &[u8], request: Request) -> Result<Address> {
+        Ok(self.append_with(key, value, value.len() as u32, request)?.0)
     }
 
     /// Appends a later value of the key whose last record is at `last`.
@@ -314,12 +319,12 @@ impl Records {
         last: Address,
         key: &[u8],
         value: &[u8],
-        demand: Demand,
+        request: Request,
     ) -> Result<Address> {
         let previous = self.get(last);
         let (header, links) = (previous.header, (!previous.is_first()).then(|| previous.links()));
         let (address, trailer) =
-            self.append_with(key, value, value.len() as u32 | LINKED, demand)?;
+            self.append_with(key, value, value.len() as u32 | LINKED, request)?;
         let (first, second) = links.unwrap_or((last, address));
         put(put(trailer, &first.0.to_le_bytes()), &second.0.to_le_bytes());
 
@@ -332,15 +337,15 @@ impl Records {
     }
 
     /// Appends a record whose value can grow in place to `room` bytes.
-    #[inline(always)] // One frame fewer above the deepest request.
+    #[inline(always)]
     pub(super) fn append_elastic(
         &mut self,
         key: &[u8],
         value: &[u8],
         room: usize,
-        demand: Demand,
+        request: Request,
     ) -> Result<Address> {
-        let (address, _) = self.append_with(key, value, room as u32 | ELASTIC, demand)?;
+        let (address, _) = self.append_with(key, value, room as u32 | ELASTIC, request)?;
         self.set_len(address, value.len());
         Ok(address)
     }

@@ -3,16 +3,13 @@
 use core::mem;
 
 use super::{
-    Entry,
     geometry::{Growth, MAX_KEYS, MIN_CAPACITY},
-    index::{Index, SLOT_BYTES, ShortHash, Step},
-    records::{Record, Records, Span},
+    index::{FirstProbe, Index, ShortHash},
+    records::{Records, Span},
 };
 use crate::{
-    Pool,
-    block::Sizing,
     error::{Error, Result},
-    memory::{Address, Demand, PageTable},
+    memory::{Address, Page, PageTable, Pool, Request},
 };
 
 /// An index up to this size stays in cache, with its records, which gain nothing by prefetching.
@@ -32,13 +29,12 @@ pub(crate) struct Place {
     pub(crate) last: Option<Address>,
 }
 
-/// What a key's own bucket and one record say.
-pub(crate) enum Glance {
+/// The result of reading only a key's own bucket and one record.
+pub(crate) enum Lookup {
     /// The key's only value, whose length is fixed.
-    Value(Place, Span),
+    Found(Place, Span),
     Absent(Place),
-    /// It takes a search to tell.
-    Unsure,
+    NeedsSearch,
 }
 
 pub(crate) struct Table {
@@ -47,8 +43,6 @@ pub(crate) struct Table {
     keys: usize,
     values: usize,
     threshold: usize,
-    /// How hard growth tries.
-    pub(crate) demand: Demand,
     growth: Growth,
     /// The first index, set aside while a larger one is in use, so that shrinking needs no memory.
     first_index: Index,
@@ -58,52 +52,30 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// `allocate` must follow.
-    pub(super) fn empty(pool: &Pool, growth: Growth, page_size: usize) -> Self {
-        Self {
-            index: Index::default(),
-            records: Records::new(PageTable::empty(pool, page_size)),
+    pub(super) fn new(
+        pool: &Pool,
+        pages: PageTable,
+        growth: Growth,
+        capacity: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            index: Index::new(pool, capacity, Request::Required)?,
+            records: Records::new(pages),
             keys: 0,
             values: 0,
-            threshold: 0,
-            demand: Demand::Firm,
+            threshold: growth.threshold(capacity),
             growth,
             first_index: Index::default(),
             earlier_peak: 0,
             pool: pool.clone(),
-        }
+        })
     }
 
-    /// Takes the first page and the first index.
-    pub(super) fn allocate(&mut self, first_page_bytes: usize, capacity: usize) -> Result<()> {
-        self.records.pages.allocate(first_page_bytes)?;
-        self.index = Index::new(&self.pool, capacity, Demand::Firm)?;
-        self.threshold = self.growth.threshold(capacity);
-        Ok(())
-    }
-
-    /// An operator's table. `allocate_reserve` must follow.
-    pub(crate) fn for_operator(pool: &Pool) -> Self {
-        let mut table = Self::empty(pool, Growth::OPERATORS, pool.page_size());
-        table
-            .records
-            .pages
-            .allow_spare_pages(pool.page_size().saturating_mul(16).min(HUGE_PAGE_BYTES));
-        table
-    }
-
-    /// Takes an operator's reserve, which holds a block's worth of records.
-    pub(crate) fn allocate_reserve(&mut self, sizing: &Sizing) -> Result<()> {
-        self.allocate(sizing.block, Self::operator_capacity(sizing))
-    }
-
-    /// The most bytes that `allocate_reserve` takes.
-    pub(crate) fn reserve_bytes(sizing: &Sizing) -> usize {
-        PageTable::BYTES + sizing.block + Self::operator_capacity(sizing) * SLOT_BYTES
-    }
-
-    fn operator_capacity(sizing: &Sizing) -> usize {
-        (sizing.block / 32).max(MIN_CAPACITY)
+    /// A table that keeps its index fuller than a map does, and takes huge pages while they are free.
+    pub(crate) fn dense(pool: &Pool, first_page_bytes: usize, slots: usize) -> Result<Self> {
+        let largest_page = pool.page_size().saturating_mul(16).min(HUGE_PAGE_BYTES);
+        let pages = PageTable::new(pool, first_page_bytes, pool.page_size(), largest_page)?;
+        Self::new(pool, pages, Growth::DENSE, slots.max(MIN_CAPACITY))
     }
 
     pub(crate) fn pool(&self) -> &Pool {
@@ -156,9 +128,11 @@ impl Table {
         // Nearly every search ends at its first step. Outside a loop that step is far fewer
         // instructions, so the processor overlaps the cache misses of more keys.
         let hash = ShortHash::of(hash);
-        let (slot, last) = match self.index.first_step(hash) {
-            Step::Candidate(slot, last) if self.records.has_key(last, key) => (slot, Some(last)),
-            Step::Free(slot) => (slot, None),
+        let (slot, last) = match self.index.first_probe(hash) {
+            FirstProbe::Candidate(slot, last) if self.records.has_key(last, key) => {
+                (slot, Some(last))
+            }
+            FirstProbe::Free(slot) => (slot, None),
             _ => {
                 let slot = self.search(hash, key);
                 (slot, self.index.address(slot))
@@ -176,24 +150,26 @@ impl Table {
     /// Settles the usual cases of a lookup with one read of the record, where `locate` and then
     /// `first_value` would read it twice.
     #[inline(always)]
-    pub(crate) fn glance(&self, hash: u64, key: &[u8]) -> Glance {
+    pub(crate) fn quick_lookup(&self, hash: u64, key: &[u8]) -> Lookup {
         let hash = ShortHash::of(hash);
-        match self.index.first_step(hash) {
-            Step::Candidate(slot, last) if let Some(value) = self.records.sole_value(last, key) => {
-                Glance::Value(Place { hash, slot, last: Some(last) }, value)
+        match self.index.first_probe(hash) {
+            FirstProbe::Candidate(slot, last)
+                if let Some(value) = self.records.sole_value(last, key) =>
+            {
+                Lookup::Found(Place { hash, slot, last: Some(last) }, value)
             }
-            Step::Free(slot) => Glance::Absent(Place { hash, slot, last: None }),
-            _ => Glance::Unsure,
+            FirstProbe::Free(slot) => Lookup::Absent(Place { hash, slot, last: None }),
+            _ => Lookup::NeedsSearch,
         }
     }
 
     /// The first value of `key`.
     #[inline(always)]
     pub(super) fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
-        match self.glance(hash, key) {
-            Glance::Value(_, value) => Some(self.records.bytes(value)),
-            Glance::Absent(_) => None,
-            Glance::Unsure => self.get_slowly(hash, key),
+        match self.quick_lookup(hash, key) {
+            Lookup::Found(_, value) => Some(self.records.bytes(value)),
+            Lookup::Absent(_) => None,
+            Lookup::NeedsSearch => self.get_slowly(hash, key),
         }
     }
 
@@ -210,15 +186,21 @@ impl Table {
         key: &[u8],
         default: &[u8],
     ) -> Result<&mut [u8]> {
-        match self.glance(hash, key) {
-            Glance::Value(_, value) => Ok(self.records.bytes_mut(value)),
+        match self.quick_lookup(hash, key) {
+            Lookup::Found(_, value) => Ok(self.records.bytes_mut(value)),
             _ => self.get_or_insert_slowly(hash, key, default),
         }
     }
 
     #[inline(never)]
     fn get_or_insert_slowly(&mut self, hash: u64, key: &[u8], default: &[u8]) -> Result<&mut [u8]> {
-        Entry { place: self.locate(hash, key), table: self, key }.or_insert(default)
+        let place = self.locate(hash, key);
+        let Some(last) = place.last else {
+            let address = self.append(place, key, default, Request::Required)?;
+            self.grow_if_due();
+            return Ok(self.records.value_mut(address));
+        };
+        Ok(self.records.first_value_mut(last))
     }
 
     /// Whether the search for `place` was longer than a working hash function ever makes one.
@@ -244,18 +226,24 @@ impl Table {
 
     /// Appends a value of `key`, which is at `place`. A refusal changes no record.
     #[inline(always)]
-    pub(crate) fn append(&mut self, mut place: Place, key: &[u8], value: &[u8]) -> Result<Address> {
+    pub(crate) fn append(
+        &mut self,
+        mut place: Place,
+        key: &[u8],
+        value: &[u8],
+        request: Request,
+    ) -> Result<Address> {
         if let Some(last) = place.last {
-            let address = self.records.append_after(last, key, value, self.demand)?;
+            let address = self.records.append_after(last, key, value, request)?;
             self.index.set(place.slot, place.hash, address);
             self.values += 1;
             return Ok(address);
         }
         if self.keys >= self.threshold {
-            self.double()?;
+            self.double(request)?;
             place.slot = self.index.free_slot(place.hash);
         }
-        let address = self.records.append(key, value, self.demand)?;
+        let address = self.records.append(key, value, request)?;
         self.index.set(place.slot, place.hash, address);
         self.keys += 1;
         self.values += 1;
@@ -266,36 +254,25 @@ impl Table {
     #[inline(always)]
     pub(super) fn grow_if_due(&mut self) {
         if self.keys == self.threshold {
-            let _refused = self.double();
+            let _refused = self.double(Request::Required);
         }
-    }
-
-    /// Appends a record that cannot be looked up, and keeps a word of the index for sorting it.
-    #[inline]
-    pub(crate) fn append_unindexed(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        if self.keys == self.index.capacity() {
-            self.replace_index(self.doubled_capacity()?, |_, _| {})?;
-        }
-        self.records.append(key, value, self.demand)?;
-        self.keys += 1;
-        self.values += 1;
-        Ok(())
     }
 
     /// Replaces the only record of `key` with one that has `room` for its value. After a refusal
     /// the key is gone from scans but not from the index, so the table must be emptied.
-    #[inline(always)] // One frame fewer above the deepest request.
+    #[inline(always)]
     pub(crate) fn replace(
         &mut self,
         place: Place,
         key: &[u8],
         value: &[u8],
         room: usize,
+        request: Request,
     ) -> Result<()> {
         if let Some(old) = place.last {
             self.records.kill(old);
         }
-        let address = self.records.append_elastic(key, value, room, self.demand);
+        let address = self.records.append_elastic(key, value, room, request);
         match address {
             Ok(address) => self.index.set(place.slot, place.hash, address),
             Err(_) if self.keys == 1 => self.clear(),
@@ -304,14 +281,14 @@ impl Table {
         address.map(drop)
     }
 
-    fn doubled_capacity(&self) -> Result<usize> {
-        let is_full = self.index.capacity() >= self.growth.max_capacity || self.keys >= MAX_KEYS;
-        if is_full { Err(Error::MapFull) } else { Ok(self.index.capacity() * 2) }
-    }
-
     #[cold]
-    fn double(&mut self) -> Result<()> {
-        let doubled = self.doubled_capacity().and_then(|capacity| self.grow_to(capacity));
+    fn double(&mut self, request: Request) -> Result<()> {
+        let is_full = self.index.capacity() >= self.growth.max_capacity || self.keys >= MAX_KEYS;
+        let doubled = if is_full {
+            Err(Error::MapFull)
+        } else {
+            self.grow_to(self.index.capacity() * 2, request)
+        };
         match self.growth.last_threshold(self.index.capacity()) {
             last if doubled.is_err() && self.keys < last => self.threshold = last,
             _ => doubled?,
@@ -319,35 +296,19 @@ impl Table {
         Ok(())
     }
 
-    pub(super) fn grow_to(&mut self, capacity: usize) -> Result<()> {
-        if capacity > self.index.capacity() {
-            self.replace_index(capacity, Index::copy_to)
-        } else {
-            Ok(())
+    pub(super) fn grow_to(&mut self, capacity: usize, request: Request) -> Result<()> {
+        if capacity <= self.index.capacity() {
+            return Ok(());
         }
-    }
-
-    fn replace_index(&mut self, capacity: usize, copy: fn(&Index, &mut Index)) -> Result<()> {
-        let mut larger = Index::new(&self.pool, capacity, self.demand)?;
+        let mut larger = Index::new(&self.pool, capacity, request)?;
         self.earlier_peak = self.earlier_peak.max(self.bytes() + larger.bytes());
-        copy(&self.index, &mut larger);
+        self.index.copy_to(&mut larger);
         let old = mem::replace(&mut self.index, larger);
         if self.first_index.bytes() == 0 {
             self.first_index = old;
         }
         self.threshold = self.growth.threshold(capacity);
         Ok(())
-    }
-
-    /// Gives the index's memory to a sort, one word for each key. Only `sorted_word`, scans and
-    /// emptying may follow.
-    pub(crate) fn sort_space(&mut self) -> (&mut [u64], &Records) {
-        (&mut self.index.words()[..self.keys], &self.records)
-    }
-
-    #[inline]
-    pub(crate) fn sorted_word(&self, position: usize) -> u64 {
-        self.index.word(position)
     }
 
     /// Empties the table, and keeps its memory for reuse.
@@ -370,11 +331,11 @@ impl Table {
     /// Frees the pages that `clear` kept and that are still unused.
     pub(crate) fn trim(&mut self) {
         self.earlier_peak = self.peak_bytes();
-        self.records.pages.truncate(self.records.pages.page_count());
+        self.records.trim();
     }
 
-    /// Frees the index. Only scans and emptying may follow.
-    pub(crate) fn free_index(&mut self) {
+    /// The first half of emptying: frees the index, and leaves the records.
+    fn free_index(&mut self) {
         self.earlier_peak = self.peak_bytes();
         if self.first_index.bytes() > 0 {
             self.index = mem::take(&mut self.first_index);
@@ -384,13 +345,22 @@ impl Table {
         (self.keys, self.values) = (0, 0);
     }
 
-    /// Gives `each` every record in order, freeing pages as it goes, and ends as `shrink` does.
-    pub(crate) fn drain(&mut self, mut each: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+    /// Gives `each` every key and value in order, frees pages as it goes, and ends as `shrink` does.
+    pub(crate) fn drain(&mut self, each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        self.drain_from(Address::default(), each)
+    }
+
+    /// As `drain`, but skips the records before `position`.
+    pub(crate) fn drain_from(
+        &mut self,
+        mut position: Address,
+        mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
         self.free_index();
         self.trim();
-        let (mut position, mut page) = (Address::default(), 0);
+        let mut page = 0;
         while let Some((address, record)) = self.records.scan(&mut position) {
-            each(record)?;
+            each(record.key(), record.value())?;
             while page < self.records.pages.page_number(address) {
                 self.records.pages.free_page(page);
                 page += 1;
@@ -400,15 +370,11 @@ impl Table {
         Ok(())
     }
 
-    pub(super) fn into_records(self) -> Records {
-        self.records
-    }
-
-    /// Charges everything to `heir`, and takes future memory from it.
-    pub(crate) fn transfer(&mut self, heir: &Pool) {
-        self.index.transfer(heir);
-        self.first_index.transfer(heir);
-        self.records.pages.transfer(heir);
-        self.pool = heir.clone();
+    /// The records, and the index's memory, which has a word for each key. Both are charged to `heir`.
+    pub(crate) fn into_parts(self, heir: &Pool) -> (Records, Page) {
+        let (mut records, mut words) = (self.records, self.index.into_page());
+        records.pages.transfer(heir);
+        words.transfer(heir);
+        (records, words)
     }
 }

@@ -12,15 +12,15 @@ use core::{
 };
 
 use super::{
-    Demand, Pool,
-    shared::{Home, take_from},
+    Pool, Request,
+    shared::{MemorySource, take_from},
 };
 use crate::error::{Error, Result};
 
 // SAFETY: the memory comes from the pool's allocator, which every handle keeps alive.
-unsafe impl Home for Pool {
+unsafe impl MemorySource for Pool {
     fn take(&self, layout: Layout) -> Result<NonNull<u8>> {
-        take(self, layout, Demand::Firm)
+        take(self, layout, Request::Required)
     }
 
     #[inline(never)]
@@ -32,8 +32,8 @@ unsafe impl Home for Pool {
     }
 }
 
-fn take(pool: &Pool, layout: Layout, demand: Demand) -> Result<NonNull<u8>> {
-    pool.charge_for(layout.size(), demand, || take_from(&**pool.allocator(), layout))
+fn take(pool: &Pool, layout: Layout, request: Request) -> Result<NonNull<u8>> {
+    pool.charge_for(layout.size(), request, || take_from(&**pool.allocator(), layout))
 }
 
 /// Memory that starts zeroed, and returns to its pool on drop.
@@ -58,7 +58,7 @@ impl Allocation {
         Self { start: NonNull::<T>::dangling().cast(), layout: Layout::new::<[T; 0]>(), pool: None }
     }
 
-    pub(super) fn new(pool: &Pool, bytes: usize, align: usize, demand: Demand) -> Result<Self> {
+    pub(super) fn new(pool: &Pool, bytes: usize, align: usize, request: Request) -> Result<Self> {
         let layout = Layout::from_size_align(bytes, align)
             .or(Err(Error::AllocatorRefused { requested: bytes }))?;
         if bytes == 0 {
@@ -66,7 +66,7 @@ impl Allocation {
                 NonNull::without_provenance(NonZero::new(align).unwrap_or(NonZero::<usize>::MIN));
             return Ok(Self { start, layout, pool: None });
         }
-        Ok(Self { start: take(pool, layout, demand)?, layout, pool: Some(pool.clone()) })
+        Ok(Self { start: take(pool, layout, request)?, layout, pool: Some(pool.clone()) })
     }
 
     #[inline]
@@ -118,12 +118,17 @@ struct CacheLine;
 pub struct Page(Allocation);
 
 impl Page {
-    pub(crate) fn new(pool: &Pool, bytes: usize, demand: Demand) -> Result<Self> {
-        Self::aligned(pool, bytes, 1, demand)
+    pub(crate) fn new(pool: &Pool, bytes: usize, request: Request) -> Result<Self> {
+        Self::aligned(pool, bytes, 1, request)
     }
 
-    pub(crate) fn aligned(pool: &Pool, bytes: usize, align: usize, demand: Demand) -> Result<Self> {
-        Allocation::new(pool, bytes, align.max(align_of::<CacheLine>()), demand).map(Self)
+    pub(crate) fn aligned(
+        pool: &Pool,
+        bytes: usize,
+        align: usize,
+        request: Request,
+    ) -> Result<Self> {
+        Allocation::new(pool, bytes, align.max(align_of::<CacheLine>()), request).map(Self)
     }
 
     pub(crate) fn transfer(&mut self, heir: &Pool) {

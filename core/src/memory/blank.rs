@@ -4,7 +4,7 @@
 
 use core::{marker::PhantomData, mem::ManuallyDrop};
 
-use super::{Demand, Pool, allocation::Allocation};
+use super::{Pool, Request, allocation::Allocation};
 use crate::error::Result;
 
 /// A type that starts as a constant, which can be copied straight from the program's image.
@@ -22,7 +22,7 @@ pub(crate) struct BlankBox<T> {
 
 impl<T: Blank> BlankBox<T> {
     pub(crate) fn new(pool: &Pool) -> Result<Self> {
-        let memory = Allocation::new(pool, size_of::<T>(), align_of::<T>(), Demand::Firm)?;
+        let memory = Allocation::new(pool, size_of::<T>(), align_of::<T>(), Request::Required)?;
         let slot = memory.start().cast::<ManuallyDrop<T>>().as_ptr();
         // SAFETY: the memory is ours and fits a `T`, and assigning a `ManuallyDrop` drops nothing.
         // Unlike `write`, it takes no argument that would be a temporary.

@@ -7,7 +7,7 @@ use core::{
 
 use super::{
     Pool, Shared,
-    shared::Room,
+    shared::Uninit,
     sync::{AtomicUsize, Mutex, Ordering},
     try_lock::{TryLock, WriteGuard},
 };
@@ -170,48 +170,47 @@ impl Pool {
         name: &'static str,
         make: impl FnOnce(&Pool) -> Result<T>,
     ) -> Result<Consumer<T>> {
-        self.enrol(name, false, make, |value, _| value)
+        let own = self.open_account(name)?;
+        let cell = Uninit::new(self.clone())?;
+        Ok(own.install(cell, make(&own)?, false))
     }
 
-    /// With `keeps_reserve`, what `make` takes is not counted as spillable.
+    /// Registers a consumer whose first `reserve_bytes` are [prepaid](Self::prepaid). What `make`
+    /// takes is never counted as spillable.
     #[inline(always)]
-    pub(super) fn enrol<S, T: MemoryConsumer>(
+    pub(crate) fn register_with_reserve<T: MemoryConsumer>(
         &self,
         name: &'static str,
-        keeps_reserve: bool,
-        make: impl FnOnce(&Pool) -> Result<S>,
-        wrap: impl FnOnce(S, &Pool) -> T,
+        reserve_bytes: usize,
+        mut make: impl FnMut(&Pool) -> Result<T>,
     ) -> Result<Consumer<T>> {
-        let pool = self.open_account(name)?;
-        let room = Room::new(self.clone())?;
-        let made = make(&pool);
-        self.install(room, pool, keeps_reserve, made, wrap)
+        let own = self.open_account(name)?;
+        own.prepaid(reserve_bytes, || Ok(own.install(Uninit::new(own.clone())?, make(&own)?, true)))
     }
 
-    /// Each step into the cell copies the value, so they are in a frame that makes no request.
+    /// Moves `value` into its cell, and adds that to the pool's consumers.
     #[inline(never)]
-    fn install<S, T: MemoryConsumer>(
+    fn install<T: MemoryConsumer>(
         &self,
-        room: Room<Cell<T>>,
-        pool: Pool,
-        keeps_reserve: bool,
-        made: Result<S>,
-        wrap: impl FnOnce(S, &Pool) -> T,
-    ) -> Result<Consumer<T>> {
+        memory: Uninit<Cell<T>>,
+        value: T,
+        is_all_reserve: bool,
+    ) -> Consumer<T> {
+        self.uncharge(self.draw_prepaid(usize::MAX));
         let cell = Cell {
-            value: TryLock::new(wrap(made?, &pool)),
-            reserve: if keeps_reserve { pool.held() } else { 0 },
-            pool,
+            value: TryLock::new(value),
+            reserve: if is_all_reserve { self.held() } else { 0 },
+            pool: self.clone(),
             older: Mutex::new(None),
             number: AtomicUsize::new(0),
             passed_over_in: AtomicUsize::new(0),
             owed: AtomicUsize::new(0),
         };
-        let consumer = Consumer { cell: room.share(cell) };
-        consumer.pool().account.is_consumer.store(true, Ordering::Relaxed);
+        let consumer = Consumer { cell: memory.share(cell) };
+        self.account.is_consumer.store(true, Ordering::Relaxed);
         let link = consumer.link();
         self.ledger(|ledger| ledger.link(link));
-        Ok(consumer)
+        consumer
     }
 }
 

@@ -2,7 +2,7 @@
 
 use core::mem;
 
-use super::{Demand, Page, Pool, PoolVec};
+use super::{Page, Pool, PoolVec, Request};
 use crate::error::{Error, Result};
 
 /// A place in a [`PageTable`], in units of [`Address::ALIGN`]. Later places compare greater.
@@ -41,35 +41,27 @@ pub(crate) struct PageTable {
 }
 
 impl PageTable {
-    /// The bytes that a new table takes beside its first page.
-    pub(crate) const BYTES: usize = size_of::<Entry>();
-
-    /// `page_size` is a power of two. `allocate` must follow.
-    pub(crate) fn empty(pool: &Pool, page_size: usize) -> Self {
-        Self {
-            page_bytes: 0,
-            entries: PoolVec::default(),
+    /// A table whose first page, of `first_page_bytes`, is never freed. Later pages double up to
+    /// `page_size`, and go on to `largest_page` while that much is free. Both are powers of two.
+    pub(crate) fn new(
+        pool: &Pool,
+        first_page_bytes: usize,
+        page_size: usize,
+        largest_page: usize,
+    ) -> Result<Self> {
+        let mut entries = PoolVec::<Entry>::filled(pool, 1)?;
+        entries[0].page = pool.page(first_page_bytes.min(page_size))?;
+        let offsets = largest_page.max(page_size) / Address::ALIGN;
+        Ok(Self {
+            page_bytes: entries[0].page.len(),
+            entries,
             first_entries: PoolVec::default(),
-            in_use: 0,
+            in_use: 1,
             usual_page_size: page_size,
-            offset_bits: (page_size / Address::ALIGN).ilog2(),
-            offset_mask: (page_size / Address::ALIGN - 1) as u32,
+            offset_bits: offsets.ilog2(),
+            offset_mask: (offsets - 1) as u32,
             pool: pool.clone(),
-        }
-    }
-
-    /// Takes the first page, which is never freed.
-    pub(crate) fn allocate(&mut self, first_page_bytes: usize) -> Result<()> {
-        self.entries = PoolVec::filled(&self.pool, 1)?;
-        self.entries[0].page = self.pool.page(first_page_bytes.min(self.usual_page_size))?;
-        (self.page_bytes, self.in_use) = (self.entries[0].page.len(), 1);
-        Ok(())
-    }
-
-    /// Lets a new table go on to pages of `size`, a power of two, while the pool can spare them.
-    pub(crate) fn allow_spare_pages(&mut self, size: usize) {
-        let units = size.max(self.usual_page_size) / Address::ALIGN;
-        (self.offset_bits, self.offset_mask) = (units.ilog2(), (units - 1) as u32);
+        })
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -89,9 +81,13 @@ impl PageTable {
 
     /// Finds room for `bytes`, a multiple of the alignment, in one page.
     #[inline(always)]
-    pub(crate) fn append(&mut self, bytes: usize, demand: Demand) -> Result<(Address, &mut [u8])> {
+    pub(crate) fn append(
+        &mut self,
+        bytes: usize,
+        request: Request,
+    ) -> Result<(Address, &mut [u8])> {
         if self.room() < bytes {
-            self.turn_page(bytes, demand)?;
+            self.turn_page(bytes, request)?;
         }
         let number = self.in_use - 1;
         let address = self.address(number, self.entries[number].used);
@@ -101,13 +97,13 @@ impl PageTable {
     }
 
     #[cold]
-    fn turn_page(&mut self, bytes: usize, demand: Demand) -> Result<()> {
+    fn turn_page(&mut self, bytes: usize, request: Request) -> Result<()> {
         // One number is left unused, so that the end has an address too.
         if self.in_use as u64 + 1 >= 1 << (Address::BITS - self.offset_bits) {
             return Err(Error::MapFull);
         }
         if self.in_use == self.entries.len() {
-            self.add_entry(demand)?;
+            self.add_entry(request)?;
         }
         let page_size = Address::ALIGN << self.offset_bits;
         let kept = self.entries[self.in_use].page.len();
@@ -117,8 +113,8 @@ impl PageTable {
             let doubled = self.entries[self.in_use - 1].page.len().saturating_mul(2);
             let size = doubled.max(FIRST_PAGE_BYTES).min(self.usual_page_size).max(bytes);
             let huge = (size < page_size && doubled > self.usual_page_size)
-                .then(|| Page::new(&self.pool, page_size, Demand::IfSpare).ok());
-            let page = huge.flatten().map_or_else(|| Page::new(&self.pool, size, demand), Ok)?;
+                .then(|| Page::new(&self.pool, page_size, Request::IfFree).ok());
+            let page = huge.flatten().map_or_else(|| Page::new(&self.pool, size, request), Ok)?;
             self.page_bytes += page.len();
             self.entries[self.in_use].page = page;
         }
@@ -126,13 +122,13 @@ impl PageTable {
         Ok(())
     }
 
-    #[inline(always)] // One frame fewer above the deepest request.
-    fn add_entry(&mut self, demand: Demand) -> Result<()> {
+    #[inline(always)]
+    fn add_entry(&mut self, request: Request) -> Result<()> {
         if self.entries.capacity() == 1 {
-            let larger = PoolVec::with_capacity(&self.pool, 8, demand)?;
+            let larger = PoolVec::with_capacity(&self.pool, 8, request)?;
             self.first_entries = self.entries.move_into(larger);
         }
-        self.entries.push_growing(Entry::default(), &self.pool, demand)
+        self.entries.push_growing(Entry::default(), &self.pool, request)
     }
 
     #[inline]

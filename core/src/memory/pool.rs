@@ -14,15 +14,13 @@ use crate::{
     error::{Error, Result, require},
 };
 
-/// How hard a request tries.
+/// How hard a request for memory tries.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Demand {
+pub(crate) enum Request {
     /// Consumers are asked to make room.
-    Firm,
-    /// As `Firm`, but it never waits for a busy consumer, which may be the caller itself.
-    Prompt,
+    Required,
     /// It takes only what is free. For memory that makes work faster but is not needed.
-    IfSpare,
+    IfFree,
 }
 
 /// A pool's type-erased lock, which also guards the short sections of other layers.
@@ -50,12 +48,16 @@ pub(super) struct Root {
     own_bytes: usize,
 }
 
-/// One holder's share of a pool.
+pub(super) const NOT_PREPAID: usize = usize::MAX;
+
+/// What one holder is charged.
 pub(super) struct Account {
     pub(super) root: Shared<Root>,
     pub(super) name: &'static str,
     /// Whether it belongs to a registered consumer, which can spill instead of waiting.
     pub(super) is_consumer: AtomicBool,
+    /// What is left of a [prepayment](Pool::prepaid), or [`NOT_PREPAID`].
+    pub(super) prepaid: AtomicUsize,
     used: AtomicUsize,
     peak: AtomicUsize,
 }
@@ -63,7 +65,14 @@ pub(super) struct Account {
 impl Account {
     fn new(root: Shared<Root>, name: &'static str) -> Self {
         let (used, peak) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Self { root, name, is_consumer: AtomicBool::new(false), used, peak }
+        Self {
+            root,
+            name,
+            is_consumer: AtomicBool::new(false),
+            prepaid: AtomicUsize::new(NOT_PREPAID),
+            used,
+            peak,
+        }
     }
 
     pub(super) fn add(&self, bytes: usize) {
@@ -138,7 +147,7 @@ impl Pool {
     ///
     /// [`Error::OverBudget`] or [`Error::AllocatorRefused`], if consumers cannot make room.
     pub fn page(&self, bytes: usize) -> Result<Page> {
-        Page::new(self, bytes, Demand::Firm)
+        Page::new(self, bytes, Request::Required)
     }
 
     /// Charges `bytes` that the caller allocates elsewhere.
@@ -147,11 +156,11 @@ impl Pool {
     ///
     /// [`Error::OverBudget`], if consumers cannot make room.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        self.reserve_with(bytes, Demand::Firm)
+        self.reserve_with(bytes, Request::Required)
     }
 
-    pub(crate) fn reserve_with(&self, bytes: usize, demand: Demand) -> Result<Reservation> {
-        self.charge(bytes, demand)?;
+    pub(crate) fn reserve_with(&self, bytes: usize, request: Request) -> Result<Reservation> {
+        self.charge(bytes, request)?;
         Ok(Reservation { pool: self.clone(), bytes })
     }
 
@@ -400,7 +409,7 @@ impl Reservation {
     /// [`Error::OverBudget`], if it grows and consumers cannot make room. It is then as before.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
         match bytes.checked_sub(self.bytes) {
-            Some(more) => self.pool.charge(more, Demand::Firm)?,
+            Some(more) => self.pool.charge(more, Request::Required)?,
             None => self.pool.uncharge(self.bytes - bytes),
         }
         self.bytes = bytes;

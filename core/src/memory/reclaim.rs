@@ -1,8 +1,9 @@
 //! How a request is granted, and who is asked to spill when it does not fit.
 
 use super::{
-    Demand, Pool,
+    Pool, Request,
     consumer::{Link, Trigger},
+    pool::NOT_PREPAID,
     sync::Ordering,
 };
 use crate::error::{Error, Result};
@@ -31,7 +32,7 @@ struct Outcome {
 }
 
 /// Runs a closure when it is dropped, so also when a consumer panics.
-struct Finally<F: FnMut()>(F);
+pub(super) struct Finally<F: FnMut()>(pub(super) F);
 
 impl<F: FnMut()> Drop for Finally<F> {
     fn drop(&mut self) {
@@ -53,20 +54,20 @@ impl Pool {
     pub(super) fn charge_for<T>(
         &self,
         bytes: usize,
-        demand: Demand,
+        request: Request,
         allocate: impl Fn() -> Result<T>,
     ) -> Result<T> {
-        let (mut retries, mut request) = (0..RETRIES, None);
+        let (mut retries, mut number) = (0..RETRIES, None);
         loop {
-            self.charge(bytes, demand)?;
+            self.charge(bytes, request)?;
             let result = allocate();
             if result.is_ok() {
                 return result;
             }
             self.uncharge(bytes);
-            if !self.may_reclaim(demand)
+            if !self.may_reclaim(request)
                 || retries.next().is_none()
-                || self.ask_once(bytes, &mut request) == 0
+                || self.ask_once(bytes, &mut number) == 0
             {
                 return result;
             }
@@ -74,10 +75,13 @@ impl Pool {
     }
 
     #[inline(never)]
-    pub(super) fn charge(&self, bytes: usize, demand: Demand) -> Result<()> {
+    pub(super) fn charge(&self, bytes: usize, request: Request) -> Result<()> {
+        let prepaid = self.draw_prepaid(bytes);
+        let bytes = bytes - prepaid;
         if let Err(shortfall) = self.ledger(|ledger| ledger.charge(bytes, false)) {
-            let worth_trying = self.may_reclaim(demand) && bytes <= self.limit();
-            if !(worth_trying && self.make_room_and_charge(bytes, shortfall, demand)) {
+            self.uncharge(prepaid);
+            let worth_trying = self.may_reclaim(request) && bytes <= self.limit();
+            if !(worth_trying && self.make_room_and_charge(bytes, shortfall)) {
                 return Err(self.over_budget(bytes));
             }
         }
@@ -85,18 +89,14 @@ impl Pool {
         Ok(())
     }
 
-    /// The hardest that the holder of this handle may try, on any handle. A consumer never waits:
-    /// it can spill instead, and two that waited could deadlock.
-    pub(crate) fn demand(&self) -> Demand {
-        if self.account.is_consumer.load(Ordering::Relaxed) { Demand::Prompt } else { Demand::Firm }
+    pub(super) fn may_reclaim(&self, request: Request) -> bool {
+        let is_prepaid = self.account.prepaid.load(Ordering::Relaxed) != NOT_PREPAID;
+        request != Request::IfFree && !is_prepaid && self.account.root.reclaim_on_request
     }
 
-    fn may_reclaim(&self, demand: Demand) -> bool {
-        demand != Demand::IfSpare && self.account.root.reclaim_on_request
-    }
-
-    fn make_room_and_charge(&self, bytes: usize, mut shortfall: usize, demand: Demand) -> bool {
-        let patient = demand == Demand::Firm && self.demand() == Demand::Firm;
+    fn make_room_and_charge(&self, bytes: usize, mut shortfall: usize) -> bool {
+        // A consumer never waits: it can spill instead, and two that waited could deadlock.
+        let patient = !self.account.is_consumer.load(Ordering::Relaxed);
         let claim = self.ledger(|ledger| {
             let claim = if patient { bytes.min(usize::MAX - ledger.claimed) } else { 0 };
             ledger.claimed += claim;

@@ -4,9 +4,12 @@
 
 use core::{alloc::Layout, mem::ManuallyDrop, ops::Deref, ptr::NonNull};
 
-use super::sync::{AtomicUsize, Ordering, fence};
+use super::{
+    Pool,
+    sync::{AtomicUsize, Ordering, fence},
+};
 use crate::{
-    Allocator, Pool,
+    Allocator,
     error::{Error, Result},
 };
 
@@ -14,14 +17,14 @@ use crate::{
 ///
 /// # Safety
 ///
-/// `take` returns memory that fits the layout and stays valid, wherever the home is moved, until
+/// `take` returns memory that fits the layout and stays valid, wherever the source is moved, until
 /// it is given back.
-pub(crate) unsafe trait Home: Send + Sync + 'static {
+pub(crate) unsafe trait MemorySource: Send + Sync + 'static {
     fn take(&self, layout: Layout) -> Result<NonNull<u8>>;
 
     /// # Safety
     ///
-    /// `memory` came from this home with `layout`, and is not used again.
+    /// `memory` came from this source with `layout`, and is not used again.
     unsafe fn give_back(&self, memory: NonNull<u8>, layout: Layout);
 }
 
@@ -29,7 +32,7 @@ pub(crate) unsafe trait Home: Send + Sync + 'static {
 pub(crate) type AnyAllocator = Shared<dyn Allocator + Send + Sync>;
 
 // SAFETY: `Allocator` promises the same.
-unsafe impl Home for AnyAllocator {
+unsafe impl MemorySource for AnyAllocator {
     fn take(&self, layout: Layout) -> Result<NonNull<u8>> {
         take_from(&**self, layout)
     }
@@ -40,11 +43,11 @@ unsafe impl Home for AnyAllocator {
     }
 }
 
-/// The home of the block that holds the allocator itself.
-struct OwnHome<A>(A);
+/// The source of the block that holds the allocator itself.
+struct OwnSource<A>(A);
 
 // SAFETY: `Allocator` promises the same, moves included.
-unsafe impl<A: Allocator + Send + Sync + 'static> Home for OwnHome<A> {
+unsafe impl<A: Allocator + Send + Sync + 'static> MemorySource for OwnSource<A> {
     fn take(&self, layout: Layout) -> Result<NonNull<u8>> {
         take_from(&self.0, layout)
     }
@@ -71,38 +74,38 @@ struct Header {
 #[repr(C)]
 struct Block<T, H> {
     header: Header,
-    home: H,
+    source: H,
     value: T,
 }
 
-impl<T: Send + Sync + 'static, H: Home> Block<T, H> {
+impl<T: Send + Sync + 'static, H: MemorySource> Block<T, H> {
     /// # Safety
     ///
-    /// `header` starts a `Self` made by [`Room::fill`], and nothing else refers to it.
+    /// `header` starts a `Self` made by [`Uninit::fill`], and nothing else refers to it.
     unsafe fn destroy(header: NonNull<Header>) {
         let block = header.cast::<Self>().as_ptr();
-        // SAFETY: the block is live and ours alone. The home moves out, so that it outlives the
+        // SAFETY: the block is live and ours alone. The source moves out, so that it outlives the
         // memory that it frees, and the value is dropped once, before that.
         unsafe {
-            let home = (&raw const (*block).home).read();
+            let source = (&raw const (*block).source).read();
             (&raw mut (*block).value).drop_in_place();
-            home.give_back(header.cast(), Layout::new::<Self>());
+            source.give_back(header.cast(), Layout::new::<Self>());
         }
     }
 }
 
 /// The memory of a [`Shared`] that has no value yet. With it a large value need not be on the stack
 /// while the pool asks consumers to spill.
-// Invariant: `block` came from `home`, and is not initialized.
-pub(crate) struct Room<T, H: Home = Pool> {
+// Invariant: `block` came from `source`, and is not initialized.
+pub(crate) struct Uninit<T, H: MemorySource = Pool> {
     block: NonNull<Block<T, H>>,
-    home: H,
+    source: H,
 }
 
-impl<T: Send + Sync + 'static, H: Home> Room<T, H> {
+impl<T: Send + Sync + 'static, H: MemorySource> Uninit<T, H> {
     #[inline]
-    pub(crate) fn new(home: H) -> Result<Self> {
-        Ok(Self { block: home.take(Layout::new::<Block<T, H>>())?.cast(), home })
+    pub(crate) fn new(source: H) -> Result<Self> {
+        Ok(Self { block: source.take(Layout::new::<Block<T, H>>())?.cast(), source })
     }
 
     #[inline]
@@ -112,18 +115,20 @@ impl<T: Send + Sync + 'static, H: Home> Room<T, H> {
 
     #[inline]
     fn fill(self, value: T) -> Shared<Block<T, H>> {
-        let room = ManuallyDrop::new(self);
+        let uninit = ManuallyDrop::new(self);
         let header = Header { references: AtomicUsize::new(1), destroy: Block::<T, H>::destroy };
-        // SAFETY: the memory fits a block, and the home moves out of a room that is never dropped.
-        unsafe { room.block.write(Block { header, home: (&raw const room.home).read(), value }) };
-        Shared { header: room.block.cast(), value: room.block }
+        // SAFETY: the memory fits a block, and the source moves out of an `Uninit` that is never dropped.
+        unsafe {
+            uninit.block.write(Block { header, source: (&raw const uninit.source).read(), value })
+        };
+        Shared { header: uninit.block.cast(), value: uninit.block }
     }
 }
 
-impl<T, H: Home> Drop for Room<T, H> {
+impl<T, H: MemorySource> Drop for Uninit<T, H> {
     fn drop(&mut self) {
-        // SAFETY: the memory came from this home with this layout, and holds nothing.
-        unsafe { self.home.give_back(self.block.cast(), Layout::new::<Block<T, H>>()) }
+        // SAFETY: the memory came from this source with this layout, and holds nothing.
+        unsafe { self.source.give_back(self.block.cast(), Layout::new::<Block<T, H>>()) }
     }
 }
 
@@ -147,19 +152,19 @@ unsafe impl<T: ?Sized + Sync> Sync for Shared<T> {}
 impl AnyAllocator {
     /// Moves `allocator` into its own memory, and says how many bytes that took.
     pub(super) fn of<A: Allocator + Send + Sync + 'static>(allocator: A) -> Result<(Self, usize)> {
-        let block = Room::new(OwnHome(allocator))?.fill(());
-        let allocator = block.project(|block| &block.home.0 as &(dyn Allocator + Send + Sync));
-        Ok((allocator, size_of::<Block<(), OwnHome<A>>>()))
+        let block = Uninit::new(OwnSource(allocator))?.fill(());
+        let allocator = block.project(|block| &block.source.0 as &(dyn Allocator + Send + Sync));
+        Ok((allocator, size_of::<Block<(), OwnSource<A>>>()))
     }
 }
 
 impl<T: Send + Sync + 'static> Shared<T> {
     #[inline]
-    pub(crate) fn new(value: T, home: &(impl Home + Clone)) -> Result<Self> {
-        Ok(Room::new(home.clone())?.share(value))
+    pub(crate) fn new(value: T, source: &(impl MemorySource + Clone)) -> Result<Self> {
+        Ok(Uninit::new(source.clone())?.share(value))
     }
 
-    /// The bytes that `new` takes from a home of type `H`.
+    /// The bytes that `new` takes from a source of type `H`.
     pub(crate) const fn bytes_in<H>() -> usize {
         size_of::<Block<T, H>>()
     }

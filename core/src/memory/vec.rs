@@ -10,7 +10,7 @@ use core::{
     slice,
 };
 
-use super::{Demand, Pool, allocation::Allocation};
+use super::{Pool, Request, allocation::Allocation};
 use crate::error::Result;
 
 /// # Invariants
@@ -23,9 +23,9 @@ pub(crate) struct PoolVec<T> {
 }
 
 impl<T> PoolVec<T> {
-    pub(crate) fn with_capacity(pool: &Pool, capacity: usize, demand: Demand) -> Result<Self> {
+    pub(crate) fn with_capacity(pool: &Pool, capacity: usize, request: Request) -> Result<Self> {
         let bytes = capacity.saturating_mul(size_of::<T>());
-        let memory = Allocation::new(pool, bytes, align_of::<T>(), demand)?;
+        let memory = Allocation::new(pool, bytes, align_of::<T>(), request)?;
         Ok(Self { memory, len: 0, elements: PhantomData })
     }
 
@@ -34,7 +34,7 @@ impl<T> PoolVec<T> {
     where
         T: Default,
     {
-        let mut vec = Self::with_capacity(pool, len, Demand::Firm)?;
+        let mut vec = Self::with_capacity(pool, len, Request::Required)?;
         while vec.push(T::default()).is_ok() {}
         Ok(vec)
     }
@@ -62,9 +62,9 @@ impl<T> PoolVec<T> {
     }
 
     /// Appends, and first doubles the capacity if it is used up.
-    pub(crate) fn push_growing(&mut self, element: T, pool: &Pool, demand: Demand) -> Result<()> {
+    pub(crate) fn push_growing(&mut self, element: T, pool: &Pool, request: Request) -> Result<()> {
         if self.len == self.capacity() {
-            self.move_into(Self::with_capacity(pool, (self.len * 2).max(4), demand)?);
+            self.move_into(Self::with_capacity(pool, (self.len * 2).max(4), request)?);
         }
         let pushed = self.push(element);
         debug_assert!(pushed.is_ok());

@@ -4,7 +4,11 @@ use super::{
     BlockId, SerializerId, SerializerManager, Sink, Source, Value,
     group::{Contents, GroupReader, GroupWriter},
 };
-use crate::{KeyHasher, Map, MapBuilder, Pool, error::Result};
+use crate::{
+    error::Result,
+    map::{KeyHasher, Map, MapBuilder},
+    memory::Pool,
+};
 
 type Record<'a> = (&'a [u8], &'a [u8]);
 

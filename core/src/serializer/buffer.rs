@@ -4,9 +4,8 @@ use core::fmt;
 
 use super::{Sink, Source};
 use crate::{
-    Page, Pool,
     error::Result,
-    memory::{Demand, PoolVec},
+    memory::{Page, Pool, PoolVec, Request},
 };
 
 const FIRST_PAGE_BYTES: usize = 256;
@@ -80,7 +79,7 @@ impl Sink for ChunkedBuffer {
             let len = self.capacity.max(FIRST_PAGE_BYTES).min(self.pool.page_size());
             let page = self.pool.page(len);
             let pushed =
-                page.and_then(|page| self.pages.push_growing(page, &self.pool, Demand::Firm));
+                page.and_then(|page| self.pages.push_growing(page, &self.pool, Request::Required));
             // A request that cannot be met must not keep what the pool had left.
             pushed.inspect_err(|_| {
                 self.pages.truncate(pages);

@@ -6,7 +6,7 @@ use super::{
     BlockId, SerializerId, SerializerManager, Sink, Source, Value,
     group::{Contents, GroupReader, GroupWriter},
 };
-use crate::{Pool, error::Result};
+use crate::{error::Result, memory::Pool};
 
 fn contents(id: BlockId) -> Contents {
     Contents { id, serializer: SerializerId::COMPACT, tag: u8::tag(), older_tag: None }

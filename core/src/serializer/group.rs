@@ -5,10 +5,10 @@
 
 use super::{BlockId, Output, SerializerId, Sink, Source, TypeTag, manager::Settings};
 use crate::{
-    Page, Pool,
     block::Stream,
+    bytes::array_at,
     error::{Error, Result, verify},
-    memory::{Boxed, bytes::array_at},
+    memory::{Boxed, Page, Pool},
 };
 
 const HEADER_BYTES: usize = 24;

@@ -9,9 +9,9 @@ use super::{
     policy::Switches,
 };
 use crate::{
-    Compression, Pool, Spill, SpillStore,
-    block::{Codec, CodecOptions, Secrecy},
+    block::{Codec, CodecOptions, Compression, Secrecy, Spill, SpillStore},
     error::{Result, require},
+    memory::Pool,
 };
 
 const MAX_BLOCK_BYTES: usize = 64 << 10;

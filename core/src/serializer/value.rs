@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::memory::bytes::put;
+use crate::bytes::put;
 
 /// The number that stands for a type in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,13 +2,13 @@
 
 use core::{cmp::Ordering, fmt, mem};
 
-use super::{Workspace, order::Order};
 use crate::{
-    BatchError, Error, Map, Pool, Refused, Spill,
-    block::{Frame, FrameBuffer, Sizing},
-    error::{Result, check_record},
-    map::Table,
-    memory::{Boxed, Failure, Operator, Spillable},
+    block::{Coder, Frame, FrameBuffer, Spill, Variable},
+    error::{BatchError, Error, Failure, Refused, Result, check_record},
+    map::Map,
+    memory::{Boxed, Pool, Request},
+    merge::{ExternalSort, Order, SortBuffer},
+    operator::{Operator, Sizing, Spillable},
 };
 
 /// Sorts keys and values of any total size, by the key's bytes or in your order.
@@ -41,11 +41,12 @@ pub struct Sorter {
 }
 
 struct Sorting {
-    work: Boxed<Workspace>,
-    /// The sorter's own table, set aside while the workspace has a map's.
-    own_table: Boxed<Option<Table>>,
+    sort: Boxed<ExternalSort>,
+    coder: Boxed<Coder>,
+    /// The sorter's own buffer, set aside while the sort has a map's records.
+    own_buffer: Boxed<Option<SortBuffer>>,
     /// The cursor's buffer, until there is a cursor.
-    output: FrameBuffer,
+    output: FrameBuffer<Variable>,
     sizing: Sizing,
 }
 
@@ -99,7 +100,7 @@ impl Sorter {
     ///
     /// As [`push`](Self::push), with the map.
     #[allow(clippy::result_large_err)] // There is no heap to box the map on.
-    pub fn push_map<H>(&mut self, mut map: Map<H>) -> Result<(), Refused<Map<H>>> {
+    pub fn push_map<H>(&mut self, map: Map<H>) -> Result<(), Refused<Map<H>>> {
         let adopted = self.operator.feed(|sorting| {
             let (bytes, max_bytes) = (map.table.records.largest(), sorting.sizing.max_record);
             if bytes > max_bytes {
@@ -110,10 +111,10 @@ impl Sorter {
         if let Err(error) = adopted {
             return Err(Refused { value: map, error });
         }
-        map.table.transfer(self.operator.pool());
+        let adopted = SortBuffer::new(map.table, self.operator.pool());
         // An empty sorter has nothing to spill, so nothing can have failed since.
         let _never = self.operator.call(|sorting| {
-            *sorting.own_table = Some(mem::replace(&mut sorting.work.table, map.table));
+            *sorting.own_buffer = Some(mem::replace(&mut sorting.sort.buffer, adopted));
             Ok(())
         });
         Ok(())
@@ -132,41 +133,43 @@ impl Sorter {
 
 impl Sorting {
     fn reserve(sizing: &Sizing) -> usize {
-        Operator::<Self>::BYTES
-            + size_of::<Workspace>()
-            + size_of::<Option<Table>>()
-            + Workspace::bytes(sizing)
-            + sizing.max_buffer_bytes()
+        let boxes = size_of::<Coder>() + size_of::<Option<SortBuffer>>();
+        [
+            Operator::<Self>::BYTES,
+            boxes,
+            ExternalSort::reserve(sizing),
+            sizing.coder_bytes,
+            sizing.buffer_bytes,
+        ]
+        .iter()
+        .sum()
     }
 
     #[inline]
     fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Failure> {
         check_record(key, value, self.sizing.max_record).map_err(Failure::Refusal)?;
-        if self.own_table.is_some() {
+        if self.own_buffer.is_some() {
             self.give_up(usize::MAX)?;
         }
-        let append = |table: &mut Table| table.append_unindexed(key, value);
-        append(&mut self.work.table)
-            .or_else(|_| self.work.overflow(Frame::new(key, value), append))?;
-        Ok(())
+        Ok(self.sort.push(Frame::new(key, value), Request::Required, &mut self.coder)?)
     }
 
-    /// Drops a map's table once it is empty.
+    /// Drops a map's records once they have been spilled or read.
     #[inline(never)]
-    fn restore_own_table(&mut self) {
-        if self.work.table.is_empty()
-            && let Some(own) = self.own_table.take()
+    fn restore_own_buffer(&mut self) {
+        if self.sort.buffer.is_empty()
+            && let Some(own) = self.own_buffer.take()
         {
-            self.work.table = own;
+            self.sort.buffer = own;
         }
     }
 
-    fn fill(&mut self, output: &mut FrameBuffer) -> Result<()> {
+    fn fill(&mut self, output: &mut FrameBuffer<Variable>) -> Result<()> {
         output.clear();
         while output.len() < self.sizing.block {
-            let Some(frame) = self.work.next()? else {
-                self.work.reset();
-                self.restore_own_table();
+            let Some(frame) = self.sort.next(&mut self.coder)? else {
+                self.sort.reset();
+                self.restore_own_buffer();
                 break;
             };
             output.push_within_capacity(frame)?;
@@ -177,8 +180,8 @@ impl Sorting {
 
 impl Spillable for Sorting {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
-        self.work.give_up(bytes)?;
-        self.restore_own_table();
+        self.sort.give_up(bytes, &mut self.coder)?;
+        self.restore_own_buffer();
         Ok(())
     }
 }
@@ -224,13 +227,15 @@ impl<'a, F: Fn(&[u8], &[u8]) -> Ordering + Send + Sync + 'static> SorterBuilder<
         let Self { pool, spill, name, max_record_bytes, order } = self;
         let reserve = |sizing: &Sizing| Sorting::reserve(sizing) + size_of::<F>();
         let sizing = Sizing::admit(pool, spill, max_record_bytes, reserve)?;
-        let operator = Operator::new(pool, name, |pool| {
-            let mut work = Workspace::new(pool, spill, &sizing)?;
-            if let Some(compare) = order {
-                work.order = Order::by(pool, compare)?;
-            }
-            let own_table = Boxed::new(pool, || None, |_| Ok(()))?;
-            Ok(Sorting { work, own_table, output: sizing.frame_buffer(pool)?, sizing })
+        let order = order.map_or(Ok(Order::default()), |compare| Order::by(pool, compare))?;
+        let operator = Operator::new(pool, name, Sorting::reserve(&sizing), |pool| {
+            Ok(Sorting {
+                sort: ExternalSort::new(pool, spill, &sizing, order.clone())?,
+                coder: Boxed::new(pool, sizing.coder(pool, spill)?)?,
+                own_buffer: Boxed::new(pool, None)?,
+                output: sizing.buffer(pool)?,
+                sizing,
+            })
         })?;
         Ok(Sorter { operator })
     }
@@ -244,7 +249,7 @@ impl<F> fmt::Debug for SorterBuilder<'_, F> {
 
 /// A sorter's records, in order. It is still a consumer of the pool.
 pub struct Sorted {
-    frames: FrameBuffer,
+    frames: FrameBuffer<Variable>,
     operator: Operator<Sorting>,
 }
 

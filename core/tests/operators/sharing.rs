@@ -64,7 +64,7 @@ fn an_idle_operator_that_holds_nearly_all_spills_for_another() {
 
 #[test]
 fn an_aggregator_of_any_size_makes_room_for_its_sibling() {
-    // Some of these leave room for the sibling's reserve, but not for the family's books.
+    // Some of these leave room for the sibling's reserve, but not for the shared partitions.
     for free in (0..64 * KIB).step_by(256) {
         let rig = Rig::new(256 * KIB);
         let mut counts = counter(&rig);
@@ -116,7 +116,26 @@ fn a_siblings_rows_outlive_its_cursor() {
         counts.finish().unwrap()
     });
     drop(dropped);
-    assert!((9000..11_000).contains(&keys_counted(kept, 2).len()));
+    assert_each_once(keys_counted(kept, 2), 20_000);
+}
+
+#[test]
+fn a_cursor_that_is_dropped_part_way_fails_its_siblings() {
+    for (keys, is_sorted) in [(1000, false), (1000, true), (20_000, false), (20_000, true)] {
+        let rig = Rig::new(512 * KIB);
+        let mut first = counter(&rig);
+        let [mut dropped, mut kept] = [first.sibling().unwrap(), first].map(|mut counts| {
+            count(&mut counts, 0..keys);
+            if is_sorted { counts.finish_sorted() } else { counts.finish() }.unwrap()
+        });
+        assert!(dropped.next_record().unwrap().is_some());
+        kept.next_record().unwrap();
+        drop(dropped);
+        let mut results =
+            std::iter::repeat_with(|| kept.next_record().map(|group| group.is_some()));
+        let end = results.find(|result| *result != Ok(true));
+        assert_eq!(end, Some(Err(Error::Abandoned)));
+    }
 }
 
 /// Runs `work` while another thread keeps taking and returning memory.

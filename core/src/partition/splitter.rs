@@ -1,22 +1,24 @@
-//! Spreads records over runs by their hash.
+//! The split that is under way: it picks each row's partition, and appends the row to its run.
 //!
 //! Each partition has a buffer. The reserve holds narrow ones, which are enough to finish; wide
 //! ones, which make large writes, are taken when a buffer fills and the pool has memory to spare.
 
-use core::mem;
+use core::{marker::PhantomData, mem};
 
-use super::{Frame, Output, Run, Sizing, run::RunWriter};
 use crate::{
-    Page, Pool,
+    block::{Frame, Layout, Output, Run, RunWriter},
+    bytes::put,
+    cpu::prefetch,
     error::Result,
-    memory::{Demand, PoolVec, bytes::put, prefetch},
+    memory::{Page, Pool, PoolVec, Request},
+    operator::Sizing,
 };
 
 const NARROW_BYTES: usize = 128;
 /// After a refusal, this many buffers fill for each partition before wider ones are tried again.
 const REFUSAL_PAUSE: usize = 16;
 
-pub(crate) struct Partitioner {
+pub(crate) struct Splitter<L> {
     /// The most bytes that wide buffers may take.
     pub(crate) budget: usize,
     /// How many more buffers fill before wider ones are tried.
@@ -30,33 +32,26 @@ pub(crate) struct Partitioner {
     /// The narrow buffers, while the wide ones are in use.
     narrow: Page,
     pool: Pool,
+    layout: PhantomData<L>,
 }
 
-impl Partitioner {
-    /// The bytes that `allocate` takes.
-    pub(crate) fn bytes(sizing: &Sizing) -> usize {
-        sizing.fan_out * (size_of::<RunWriter>() + NARROW_BYTES)
-    }
+impl<L: Layout> Splitter<L> {
+    /// The reserve for each partition.
+    pub(super) const BYTES_EACH: usize = size_of::<RunWriter>() + NARROW_BYTES;
 
-    /// `allocate` must follow.
-    pub(crate) fn empty(pool: &Pool, sizing: &Sizing) -> Self {
-        Self {
+    pub(super) fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
+        Ok(Self {
             budget: sizing.limit / 2,
             pause: 0,
-            writers: PoolVec::default(),
+            writers: PoolVec::filled(pool, sizing.fan_out)?,
             fan_out: sizing.fan_out,
             seed: 0,
-            buffers: Page::default(),
+            buffers: pool.page(sizing.fan_out * NARROW_BYTES)?,
             width: NARROW_BYTES,
             narrow: Page::default(),
             pool: pool.clone(),
-        }
-    }
-
-    pub(crate) fn allocate(&mut self) -> Result<()> {
-        self.writers = PoolVec::filled(&self.pool, self.fan_out)?;
-        self.buffers = self.pool.page(self.fan_out * NARROW_BYTES)?;
-        Ok(())
+            layout: PhantomData,
+        })
     }
 
     pub(crate) fn fan_out(&self) -> usize {
@@ -64,19 +59,14 @@ impl Partitioner {
     }
 
     /// Starts a split into at most the sizing's fan-out. The last split must have been finished.
-    pub(crate) fn start(&mut self, level: u32, fan_out: usize) {
+    pub(super) fn start(&mut self, level: u32, fan_out: usize) {
         self.fan_out = fan_out.min(self.writers.len());
         self.seed = u64::from(level).wrapping_mul(0xd1b5_4a32_d192_ed03);
     }
 
     #[inline(always)]
-    pub(crate) fn push(
-        &mut self,
-        hash: u64,
-        frame: Frame<'_>,
-        output: &mut Output<'_>,
-    ) -> Result<()> {
-        self.push_to(self.pick(hash, self.fan_out), frame, output)
+    pub(crate) fn partition_of(&self, hash: u64) -> usize {
+        self.pick(hash, self.fan_out)
     }
 
     /// Which of `partitions` the current split gives to `hash`.
@@ -89,7 +79,7 @@ impl Partitioner {
     }
 
     #[inline(always)]
-    pub(crate) fn push_to(
+    pub(super) fn push(
         &mut self,
         partition: usize,
         frame: Frame<'_>,
@@ -98,12 +88,12 @@ impl Partitioner {
         let buffer = &mut self.buffers[partition * self.width..][..self.width];
         let writer = &mut self.writers[partition];
         prefetch(buffer.as_ptr().wrapping_add(writer.filled() + 128));
-        if writer.try_push(buffer, frame) {
+        if writer.try_push::<L>(buffer, frame) {
             return Ok(());
         }
         self.widen(output)?;
         let buffer = &mut self.buffers[partition * self.width..][..self.width];
-        self.writers[partition].push_across_blocks(buffer, frame, output)
+        self.writers[partition].push_across_blocks::<L>(buffer, frame, output)
     }
 
     /// Moves to the widest buffers that fit in the budget and that the pool can spare.
@@ -123,7 +113,7 @@ impl Partitioner {
             self.narrow(output)?;
             // An allocator may refuse what the limit allows.
             while width > NARROW_BYTES {
-                if let Ok(mut wide) = Page::new(&self.pool, self.fan_out * width, Demand::IfSpare) {
+                if let Ok(mut wide) = Page::new(&self.pool, self.fan_out * width, Request::IfFree) {
                     let narrow = self.buffers.chunks_exact(NARROW_BYTES);
                     for (to, from) in wide.chunks_exact_mut(width).zip(narrow) {
                         put(to, from);
@@ -144,7 +134,7 @@ impl Partitioner {
     }
 
     /// Frees the wide buffers.
-    pub(crate) fn narrow(&mut self, output: &mut Output<'_>) -> Result<()> {
+    pub(super) fn narrow(&mut self, output: &mut Output<'_>) -> Result<()> {
         if self.wide_bytes() > 0 {
             self.flush(output)?;
             self.buffers = mem::take(&mut self.narrow);
@@ -158,15 +148,15 @@ impl Partitioner {
         partitions.try_for_each(|(writer, buffer)| writer.flush(buffer, output))
     }
 
-    /// Ends the split, gives `each` every partition's run in order, and frees the wide buffers.
-    pub(crate) fn finish(
+    /// Ends the runs, gives `each` every partition's number and run, and frees the wide buffers.
+    pub(super) fn finish(
         &mut self,
         output: &mut Output<'_>,
-        mut each: impl FnMut(Run),
+        mut each: impl FnMut(usize, Run),
     ) -> Result<()> {
         let partitions = self.writers.iter_mut().zip(self.buffers.chunks_exact(self.width));
-        for (writer, buffer) in partitions.take(self.fan_out) {
-            each(writer.finish(buffer, output)?);
+        for (number, (writer, buffer)) in partitions.take(self.fan_out).enumerate() {
+            each(number, writer.finish(buffer, output)?);
         }
         self.narrow(output)
     }

@@ -1,13 +1,11 @@
 //! The sizes that an operator works with, as a function of the pool's limit.
 
-use super::{Coder, Frame, FrameBuffer, RunReader, Spill};
 use crate::{
-    Pool,
+    block::{Coder, Frame, FrameBuffer, Spill},
     error::{Result, require},
+    map::{MAX_RECORD_BYTES, Table},
+    memory::Pool,
 };
-
-/// The longest key and value together, in any map or operator.
-pub(crate) const MAX_RECORD_BYTES: usize = (1 << 30) - 64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing {
@@ -18,8 +16,12 @@ pub(crate) struct Sizing {
     pub(crate) block: usize,
     /// The most partitions of one split.
     pub(crate) fan_out: usize,
-    /// The bytes that a coder takes.
+    /// The bytes of a [`coder`](Self::coder).
     pub(crate) coder_bytes: usize,
+    /// The bytes of a [`buffer`](Self::buffer).
+    pub(crate) buffer_bytes: usize,
+    /// The bytes of a [`table`](Self::table).
+    pub(crate) table_bytes: usize,
 }
 
 impl Sizing {
@@ -39,40 +41,30 @@ impl Sizing {
 
     pub(crate) fn under(limit: usize, spill: &Spill, max_record: Option<usize>) -> Self {
         let block = (1 << (limit / 256).clamp(512, 64 << 10).ilog2()).max(spill.unit());
+        let max_record = max_record.unwrap_or((limit / 64).min(1 << 20));
         Self {
             limit,
-            max_record: max_record.unwrap_or((limit / 64).min(1 << 20)),
+            max_record,
             block,
             // A second split costs a second pass, so it pays to have many small buffers.
             fan_out: 1 << (limit / (8 << 10)).clamp(4, 256).ilog2(),
             coder_bytes: spill.codec().scratch_bytes(block),
+            buffer_bytes: Frame::buffer_bytes(block, max_record),
+            table_bytes: block + (block / 4).max(512) + 64,
         }
     }
 
-    /// The bytes of a buffer that holds a block's worth of frames, and then one of `record` bytes.
-    pub(crate) fn buffer_bytes(&self, record: usize) -> usize {
-        self.block + Frame::MAX_HEADER + record.max(32)
+    pub(crate) fn coder(&self, pool: &Pool, spill: &Spill) -> Result<Coder> {
+        Coder::new(pool, spill.codec(), self.block, spill.unit())
     }
 
-    /// The bytes of a `frame_buffer` or a `reader`.
-    pub(crate) fn max_buffer_bytes(&self) -> usize {
-        self.buffer_bytes(self.max_record)
+    /// A buffer for a block's worth of frames, and then the longest one.
+    pub(crate) fn buffer<L>(&self, pool: &Pool) -> Result<FrameBuffer<L>> {
+        pool.page(self.buffer_bytes).map(FrameBuffer::new)
     }
 
-    pub(crate) fn frame_buffer(&self, pool: &Pool) -> Result<FrameBuffer> {
-        pool.page(self.max_buffer_bytes()).map(FrameBuffer::new)
-    }
-
-    pub(crate) fn reader(&self, pool: &Pool) -> Result<RunReader> {
-        pool.page(self.max_buffer_bytes()).map(RunReader::new)
-    }
-
-    pub(crate) fn empty_coder(&self, spill: &Spill) -> Coder {
-        Coder::empty(spill.codec(), self.block, spill.unit())
-    }
-
-    /// The coder of an exchange, whose blocks have their own switch for compression.
-    pub(crate) fn empty_shuffle_coder(&self, spill: &Spill) -> Coder {
-        Coder::empty(spill.shuffle_codec(), self.block, spill.unit())
+    /// A table that holds a block's worth of records without growing.
+    pub(crate) fn table(&self, pool: &Pool) -> Result<Table> {
+        Table::dense(pool, self.block, self.block / 32)
     }
 }

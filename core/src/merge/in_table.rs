@@ -5,12 +5,13 @@
 //! In byte order the high bits hold a few bytes of the key, and most comparisons read no record.
 
 use super::{
+    SortBuffer,
     order::{Order, prefix},
     quicksort,
 };
 use crate::{
     block::Frame,
-    map::{Records, Table, ValueCursor},
+    map::{Records, ValueCursor},
     memory::Address,
 };
 
@@ -30,8 +31,8 @@ pub(super) struct SortedTable {
 
 impl SortedTable {
     #[inline(never)]
-    pub(super) fn sort(table: &mut Table, order: &Order) -> Self {
-        let (words, records) = table.sort_space();
+    pub(super) fn sort(table: &mut SortBuffer, order: &Order) -> Self {
+        let (words, records) = (&mut table.words.view_mut()[..table.keys], &table.records);
         let layout = WordLayout::new(records.address_bits());
         let lasts = records.iter().filter(|(_, record)| record.is_last());
         words.iter_mut().zip(lasts).for_each(|(word, (address, _))| *word = address.0);
@@ -49,10 +50,10 @@ impl SortedTable {
     }
 
     #[inline]
-    pub(super) fn next<'a>(&mut self, table: &'a Table) -> Option<Frame<'a>> {
-        if self.values.address().is_none() && self.next_word < table.key_count() {
-            let address = |position| self.layout.address(table.sorted_word(position));
-            if self.next_word + LOOKAHEAD < table.key_count() {
+    pub(super) fn next<'a>(&mut self, table: &'a SortBuffer) -> Option<Frame<'a>> {
+        if self.values.address().is_none() && self.next_word < table.keys {
+            let address = |position| self.layout.address(table.words.view()[position]);
+            if self.next_word + LOOKAHEAD < table.keys {
                 table.records.prefetch(address(self.next_word + LOOKAHEAD));
             }
             self.values = table.records.values(address(self.next_word));

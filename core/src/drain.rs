@@ -2,12 +2,12 @@
 
 use core::{fmt, mem};
 
-use super::{Map, Records, records::Record};
 use crate::{
-    Page, Pool, Refused, Spill,
-    block::{Coder, Frame, FrameBuffer, RunReader, RunStack, Sizing},
-    error::Result,
-    memory::{Boxed, Operator, Spillable},
+    block::{Coder, Frame, FrameBuffer, RunReader, RunStack, Spill, Tape, Variable},
+    error::{Refused, Result},
+    map::{HANDOVER_BYTES, Map, Record, Records},
+    memory::{Boxed, Page, Pool},
+    operator::{Operator, Sizing, Spillable},
 };
 
 /// Reads a [`Map`] once, in insertion order, and frees it on the way.
@@ -46,7 +46,7 @@ struct Lent {
     page: Page,
     offset: usize,
     used: usize,
-    frames: FrameBuffer,
+    frames: FrameBuffer<Variable>,
 }
 
 struct Unread {
@@ -62,15 +62,15 @@ struct Overflow {
     runs: RunStack,
     coder: Coder,
     buffer: Page,
-    reader: RunReader,
+    reader: RunReader<Variable>,
     /// Whether the reader's buffer is in [`Lent`].
     is_lent: bool,
 }
 
-impl Drain {
-    /// What `new` takes before it frees anything.
-    pub(super) const START_BYTES: usize = Operator::<Unread>::BYTES;
+// The rest is for the drain's account.
+const _: () = assert!(Operator::<Unread>::BYTES + 256 <= HANDOVER_BYTES);
 
+impl Drain {
     /// Starts to drain `map`, which is then a consumer of its pool.
     ///
     /// A map that has filled its pool can be drained too: the buffers for spilling come out of
@@ -82,8 +82,8 @@ impl Drain {
     /// allocator, a lowered limit or another thread's request.
     #[allow(clippy::result_large_err)] // There is no heap to box the map on.
     pub fn new<H>(mut map: Map<H>, spill: &Spill) -> Result<Self, Refused<Map<H>>> {
-        let _never = map.for_drain.resize(0);
-        let made = Operator::new(map.table.pool(), "drain", |pool| {
+        let _never = map.handover.resize(0);
+        let made = Operator::new(map.table.pool(), "drain", Operator::<Unread>::BYTES, |pool| {
             spill.admit(pool)?;
             Ok(Unread {
                 records: None,
@@ -96,12 +96,11 @@ impl Drain {
         let operator = match made {
             Ok(operator) => operator,
             Err(error) => {
-                let _refused = map.for_drain.resize(Self::START_BYTES);
+                let _refused = map.handover.resize(HANDOVER_BYTES);
                 return Err(Refused { value: map, error });
             }
         };
-        let mut records = map.table.into_records();
-        records.pages.transfer(operator.pool());
+        let (records, _) = map.table.into_parts(operator.pool());
         let _never = operator.call(|unread| {
             unread.records = Some(records);
             unread.prepare_to_spill();
@@ -195,24 +194,18 @@ impl Spillable for Unread {
 impl Overflow {
     fn new(pool: &Pool, spill: &Spill, largest_record: usize) -> Result<Boxed<Self>> {
         let sizing = Sizing::under(pool.limit(), spill, Some(largest_record));
-        let empty = || Self {
-            runs: RunStack::empty(spill),
-            coder: sizing.empty_coder(spill),
-            buffer: Page::default(),
-            reader: RunReader::default(),
-            is_lent: false,
-        };
-        Boxed::new(pool, empty, |this| {
-            this.coder.allocate(pool)?;
-            this.runs.allocate(pool)?;
-            this.buffer = pool.page(this.coder.max_payload())?;
-            this.reader = sizing.reader(pool)?;
-            Ok(())
+        let reserve =
+            [size_of::<Self>(), Tape::BYTES, sizing.coder_bytes, sizing.block, sizing.buffer_bytes];
+        pool.prepaid(reserve.iter().sum(), || {
+            let (runs, coder) = (RunStack::new(pool, spill)?, sizing.coder(pool, spill)?);
+            let (buffer, reader) =
+                (pool.page(coder.max_payload())?, RunReader::new(sizing.buffer(pool)?));
+            Boxed::new(pool, Self { runs, coder, buffer, reader, is_lent: false })
         })
     }
 
     /// Fills the reader's buffer and lends it as `frames`. Returns `false` at the end.
-    fn lend(&mut self, frames: &mut FrameBuffer) -> Result<bool> {
+    fn lend(&mut self, frames: &mut FrameBuffer<Variable>) -> Result<bool> {
         if mem::take(&mut self.is_lent) {
             mem::swap(frames, &mut self.reader.frames);
         }

@@ -2,16 +2,19 @@
 
 use core::cmp::Ordering;
 
-use crate::{Pool, error::Result, memory::Shared};
+use crate::{
+    error::Result,
+    memory::{Pool, Shared},
+};
 
 type Compare = dyn Fn(&[u8], &[u8]) -> Ordering + Send + Sync;
 
 /// By bytes, unless the user has given a comparison.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Order(Option<Shared<Compare>>);
 
 impl Order {
-    pub(super) fn by(
+    pub(crate) fn by(
         pool: &Pool,
         compare: impl Fn(&[u8], &[u8]) -> Ordering + Send + Sync + 'static,
     ) -> Result<Self> {

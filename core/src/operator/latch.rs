@@ -1,42 +1,16 @@
-//! What every operator is to the pool: a consumer with a reserve, in which failures latch.
+//! An operator's cell: a consumer of the pool, in which the first final error stays.
 
 use core::fmt;
 
-use super::{Consumer, MemoryConsumer, Pool, Trigger};
-use crate::error::{BatchError, Error, Result};
+use crate::{
+    error::{BatchError, Error, Failure, Result},
+    memory::{Consumer, MemoryConsumer, Pool, Trigger},
+};
 
 /// The state of an operator.
 pub(crate) trait Spillable: Send + 'static {
     /// Frees at least `bytes` for someone else if it can, using only its reserve.
     fn give_up(&mut self, bytes: usize) -> Result<()>;
-}
-
-/// An error of an operator's call, and whether the operator can go on after it.
-#[derive(Clone, Copy)]
-pub(crate) enum Failure {
-    /// Nothing has changed or been lost.
-    Refusal(Error),
-    /// The answer can no longer be whole, so every later call returns this error.
-    Final(Error),
-}
-
-impl Failure {
-    pub(crate) fn error(self) -> Error {
-        let (Self::Refusal(error) | Self::Final(error)) = self;
-        error
-    }
-
-    fn if_final(self) -> Option<Error> {
-        matches!(self, Self::Final(_)).then(|| self.error())
-    }
-}
-
-/// An error is final unless its call says otherwise.
-impl From<Error> for Failure {
-    #[inline]
-    fn from(error: Error) -> Self {
-        if matches!(error, Error::WouldBlock) { Self::Refusal(error) } else { Self::Final(error) }
-    }
 }
 
 struct Latched<T> {
@@ -51,10 +25,10 @@ impl<T> Latched<T> {
         if let Some(failure) = self.failure {
             return Err(failure);
         }
-        // Stays if the call unwinds.
+        // If the call unwinds, this is what later calls find.
         self.failure = Some(Error::Poisoned);
         let result = call(&mut self.state);
-        self.failure = result.as_ref().err().and_then(|failure| failure.if_final());
+        self.failure = if let Err(Failure::Final(error)) = result { Some(error) } else { None };
         result.map_err(Failure::error)
     }
 }
@@ -62,7 +36,7 @@ impl<T> Latched<T> {
 impl<T: Spillable> MemoryConsumer for Latched<T> {
     fn spill(&mut self, bytes: usize, trigger: Trigger) -> usize {
         let before = self.pool.held();
-        // The error is the victim's to report, at its next call.
+        // An error here is latched, and the operator's owner gets it from its next call.
         if trigger.is_self() || self.run(|state| Ok(state.give_up(bytes)?)).is_err() {
             return 0;
         }
@@ -70,29 +44,33 @@ impl<T: Spillable> MemoryConsumer for Latched<T> {
     }
 }
 
-/// A registered operator. After a failure every call returns it, so no answer is ever short.
+/// The owner's handle of an operator's cell.
 pub(crate) struct Operator<T: Spillable>(Consumer<Latched<T>>);
 
 impl<T: Spillable> Operator<T> {
-    /// The bytes of the cell and its account, which count towards a reserve.
-    pub(crate) const BYTES: usize = Consumer::<Latched<T>>::BYTES + 128;
+    /// The bytes of the cell, which are part of the reserve.
+    pub(crate) const BYTES: usize = Consumer::<Latched<T>>::BYTES;
 
-    /// Whatever `make` takes from the handle that it gets is the reserve.
+    /// Charges `reserve_bytes`, and makes the state with `make`, whose memory is the reserve. It is
+    /// called again if the allocator refuses it and other consumers then make room.
     #[inline]
     pub(crate) fn new(
         pool: &Pool,
         name: &'static str,
-        make: impl FnOnce(&Pool) -> Result<T>,
+        reserve_bytes: usize,
+        mut make: impl FnMut(&Pool) -> Result<T>,
     ) -> Result<Self> {
-        let latch = |state, pool: &Pool| Latched { state, failure: None, pool: pool.clone() };
-        pool.enrol(name, true, make, latch).map(Self)
+        let latched =
+            |own: &Pool| Ok(Latched { state: make(own)?, failure: None, pool: own.clone() });
+        pool.register_with_reserve(name, reserve_bytes, latched).map(Self)
     }
 
+    /// The handle whose charges count as this operator's.
     pub(crate) fn pool(&self) -> &Pool {
         self.0.pool()
     }
 
-    /// Runs a call. Any error but [`Error::WouldBlock`] latches.
+    /// Runs a call. Any error but [`Error::WouldBlock`] is final.
     #[inline]
     pub(crate) fn call<R>(&self, call: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
         self.feed(|state| Ok(call(state)?))
@@ -114,7 +92,7 @@ impl<T: Spillable> Operator<T> {
         self.feed(|state| call(state, &mut applied)).map_err(|error| BatchError { applied, error })
     }
 
-    /// Runs a call beside other readers. Its own error is the caller's to latch.
+    /// Runs a call beside other readers. Its error is not latched here, but by the caller's cell.
     pub(crate) fn read<R>(&self, call: impl FnOnce(&T) -> Result<R>) -> Result<R>
     where
         T: Sync,

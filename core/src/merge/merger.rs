@@ -8,10 +8,10 @@ use core::mem;
 
 use super::order::{Order, prefix};
 use crate::{
-    Page, Pool, Spill,
-    block::{Coder, Frame, NewRun, RunReader, RunStack, Sizing, Tape},
+    block::{Coder, Frame, FrameBuffer, NewRun, RunReader, RunStack, Spill, Tape, Variable},
     error::Result,
-    memory::{Boxed, Demand, PoolVec},
+    memory::{Boxed, Page, Pool, PoolVec, Request},
+    operator::Sizing,
 };
 
 /// The readers in the reserve.
@@ -23,9 +23,8 @@ const NOBODY: usize = usize::MAX;
 const OLDER: usize = 0;
 const NEWER: usize = 1;
 
-#[derive(Default)]
 struct Source {
-    reader: RunReader,
+    reader: RunReader<Variable>,
     stack: usize,
     /// Orders the next record ahead of a comparison of keys. Highest at the end of the run.
     prefix: u64,
@@ -33,7 +32,14 @@ struct Source {
     loser: usize,
 }
 
+impl Source {
+    fn new(buffer: FrameBuffer<Variable>) -> Self {
+        Self { reader: RunReader::new(buffer), stack: OLDER, prefix: 0, loser: NOBODY }
+    }
+}
+
 /// A tournament between the next records of several runs, oldest first.
+#[derive(Default)]
 struct Tournament {
     sources: PoolVec<Source>,
     /// The reserve's list, set aside while `sources` is a longer one.
@@ -49,47 +55,28 @@ pub(super) struct Merger {
     tournament: Tournament,
     /// The longest record in any run.
     largest: usize,
-    sizing: Sizing,
+    block: usize,
     pool: Pool,
 }
 
 impl Merger {
-    /// The bytes that `new` takes.
-    pub(super) fn bytes(sizing: &Sizing) -> usize {
-        2 * (size_of::<RunStack>() + Tape::BYTES)
-            + MIN_FAN_IN * (size_of::<Source>() + sizing.max_buffer_bytes())
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        let stacks = 2 * (size_of::<RunStack>() + Tape::BYTES);
+        size_of::<Self>() + stacks + MIN_FAN_IN * (size_of::<Source>() + sizing.buffer_bytes)
     }
 
+    #[inline(never)]
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
-        let empty = || [RunStack::empty(spill), RunStack::empty(spill)];
-        let stacks = Boxed::new(pool, empty, |stacks| {
-            stacks.iter_mut().try_for_each(|stack| stack.allocate(pool))
-        })?;
-        let empty = || Self {
-            stacks,
-            tournament: Tournament {
-                sources: PoolVec::default(),
-                first_sources: PoolVec::default(),
-                players: 0,
-                winner: 0,
-                is_stale: false,
-            },
-            largest: 0,
-            sizing: *sizing,
-            pool: pool.clone(),
-        };
-        Boxed::new(pool, empty, |this| {
-            this.tournament.sources = PoolVec::filled(pool, MIN_FAN_IN)?;
-            for source in this.tournament.sources.iter_mut() {
-                source.reader = sizing.reader(pool)?;
-            }
-            Ok(())
-        })
-    }
-
-    /// A reader that is idle until `start`.
-    pub(super) fn idle_reader(&mut self) -> &mut RunReader {
-        &mut self.tournament.sources[0].reader
+        let stacks = Boxed::new(pool, [RunStack::new(pool, spill)?, RunStack::new(pool, spill)?])?;
+        let mut sources = PoolVec::with_capacity(pool, MIN_FAN_IN, Request::Required)?;
+        for _ in 0..MIN_FAN_IN {
+            let _fits = sources.push(Source::new(sizing.buffer(pool)?));
+        }
+        let tournament = Tournament { sources, ..Tournament::default() };
+        Boxed::new(
+            pool,
+            Self { stacks, tournament, largest: 0, block: sizing.block, pool: pool.clone() },
+        )
     }
 
     pub(super) fn run_count(&self) -> u64 {
@@ -157,20 +144,20 @@ impl Merger {
 
     /// Adds readers while they are needed and the pool can spare them. Returns how many there are.
     fn widen(&mut self) -> u64 {
-        let bytes = self.sizing.buffer_bytes(self.largest);
+        let bytes = Frame::buffer_bytes(self.block, self.largest);
         let affordable = self.pool.limit() / LIMIT_SHARE / (bytes + size_of::<Source>());
         let wanted = self.run_count().min(affordable as u64) as usize;
         let Tournament { sources, first_sources, .. } = &mut self.tournament;
         if sources.capacity() == MIN_FAN_IN
             && wanted > MIN_FAN_IN
-            && let Ok(longer) = PoolVec::with_capacity(&self.pool, wanted, Demand::Firm)
+            && let Ok(longer) = PoolVec::with_capacity(&self.pool, wanted, Request::Required)
         {
             *first_sources = sources.move_into(longer);
         }
         while sources.len() < wanted.min(sources.capacity())
-            && let Ok(page) = Page::new(&self.pool, bytes, Demand::Firm)
+            && let Ok(page) = Page::new(&self.pool, bytes, Request::Required)
         {
-            let _fits = sources.push(Source { reader: RunReader::new(page), ..Source::default() });
+            let _fits = sources.push(Source::new(FrameBuffer::new(page)));
         }
         sources.len() as u64
     }

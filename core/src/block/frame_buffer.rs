@@ -1,0 +1,129 @@
+//! A queue of frames in one page.
+
+use core::marker::PhantomData;
+
+use super::{Frame, Layout};
+use crate::{
+    error::{Result, verify},
+    memory::Page,
+};
+
+/// The last frame may be there only in part, while the block with its rest is still to be read.
+pub(crate) struct FrameBuffer<L> {
+    page: Page,
+    start: usize,
+    end: usize,
+    layout: PhantomData<L>,
+}
+
+impl<L> FrameBuffer<L> {
+    pub(crate) fn new(page: Page) -> Self {
+        Self { page, start: 0, end: 0, layout: PhantomData }
+    }
+}
+
+impl<L> Default for FrameBuffer<L> {
+    fn default() -> Self {
+        Self::new(Page::default())
+    }
+}
+
+impl<L: Layout> FrameBuffer<L> {
+    pub(crate) fn capacity(&self) -> usize {
+        self.page.len()
+    }
+
+    /// The bytes that wait to be read.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
+    pub(crate) fn clear(&mut self) {
+        (self.start, self.end) = (0, 0);
+    }
+
+    /// The frame that starts `offset` bytes into the queue, and the offset of the next.
+    #[inline(always)]
+    pub(crate) fn at(&self, offset: usize) -> Option<(Frame<'_>, usize)> {
+        let (frame, rest) = L::read(&self.page[self.start + offset..self.end])?;
+        Some((frame, self.len() - rest.len()))
+    }
+
+    /// Pops the frames before `offset`.
+    pub(crate) fn skip(&mut self, offset: usize) {
+        self.start += offset;
+    }
+
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<Frame<'_>> {
+        L::read(&self.page[self.start..self.end]).map(|(frame, _)| frame)
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Option<Frame<'_>> {
+        let (frame, rest) = L::read(&self.page[self.start..self.end])?;
+        self.start = self.end - rest.len();
+        Some(frame)
+    }
+
+    /// Pops the whole frames one by one. They stay borrowed together, as a batch needs.
+    #[inline]
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Frame<'_>> {
+        let (start, end) = (&mut self.start, self.end);
+        let mut bytes = &self.page[*start..end];
+        core::iter::from_fn(move || {
+            let frame;
+            (frame, bytes) = L::read(bytes)?;
+            *start = end - bytes.len();
+            Some(frame)
+        })
+    }
+
+    /// Appends `frame`, if there is room.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn push(&mut self, frame: Frame<'_>) -> bool {
+        L::write(frame, &mut self.page[self.end..]).map(|len| self.end += len).is_some()
+    }
+
+    /// Appends a frame that must fit, unless the store has forged one longer than any record.
+    #[inline(always)]
+    pub(crate) fn push_within_capacity(&mut self, frame: Frame<'_>) -> Result<()> {
+        verify(self.push(frame), "a record is too long")
+    }
+
+    /// A cursor's step: the next key and value, after `refill` if there is none. What a refill
+    /// that fails or unwinds has left is dropped, so that the next call meets the failure again.
+    #[inline(always)]
+    pub(crate) fn pop_or_refill(
+        &mut self,
+        refill: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Option<(&[u8], &[u8])>> {
+        if self.is_empty() {
+            let mut taken = core::mem::take(self);
+            let refilled = refill(&mut taken);
+            *self = taken;
+            refilled.inspect_err(|_| self.clear())?;
+        }
+        Ok(self.pop().map(|frame| (frame.key, frame.value)))
+    }
+
+    /// Appends the bytes that `fill` puts at the start of the free space.
+    pub(crate) fn extend<E>(
+        &mut self,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<(), E> {
+        if self.start > 0 {
+            self.page.copy_within(self.start..self.end, 0);
+        }
+        (self.start, self.end) = (0, self.len());
+        self.end += fill(&mut self.page[self.end..])?;
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+//! What all operators share: their sizes, their reserve, and the failure latch.
+//!
+//! An operator's state lives in a cell that is registered with the pool as a consumer. Its owner
+//! locks the cell for one call. Between calls the pool may lock it, from any thread, and ask the
+//! state to [give up](Spillable::give_up) memory.
+//!
+//! ```text
+//!  owner ── call, feed ──► ┌ cell ─────────────────┐
+//!                          │ failure │    state    │ ◄── give_up ── pool
+//!  cursor's buffer ◄────── └───────────────────────┘
+//! ```
+//!
+//! A cursor copies results out of the cell, so the caller never holds a borrow that would keep the
+//! state from being spilled.
+//!
+//! # The reserve
+//!
+//! The reserve is the memory with which an operator can finish, whatever others take. Each operator
+//! lists its parts once, as a function of its [`Sizing`]. [`Operator::new`] charges their sum in one
+//! request, and the constructors then draw on that. So they never ask another consumer to spill,
+//! and no spill runs on the stack below their large frames.
+//!
+//! # Invariants
+//!
+//! - Spilling and finishing need no memory beyond the reserve. Any other request may be refused.
+//! - After a final error or a panic the state is never used again, and every call returns that
+//!   error. So a short answer never passes for a whole one.
+
+mod latch;
+mod sizing;
+
+pub(crate) use latch::{Operator, Spillable};
+pub(crate) use sizing::Sizing;

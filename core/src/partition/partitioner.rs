@@ -1,0 +1,229 @@
+//! The partitions that wait for their turn, and reading one back.
+
+use super::splitter::Splitter;
+use crate::{
+    block::{Coder, Frame, FrameBuffer, Layout, Output, Run, RunReader, Spill, Tape},
+    error::Result,
+    memory::{Boxed, Pool, PoolVec, Request},
+    operator::Sizing,
+};
+
+/// Where one side of a partition is.
+#[derive(Clone, Copy)]
+pub(crate) enum Rows {
+    /// In one run on the partitioner's own tape.
+    Own(Run),
+    /// In the run of this number that each writer of the [`SharedRuns`] has.
+    Shared { partition: usize, bytes: u64 },
+}
+
+impl Default for Rows {
+    fn default() -> Self {
+        Self::Own(Run::default())
+    }
+}
+
+impl Rows {
+    pub(crate) fn bytes(&self) -> u64 {
+        let (Self::Own(Run { bytes, .. }) | Self::Shared { bytes, .. }) = self;
+        *bytes
+    }
+}
+
+/// First-level partitions that are on other tapes than their reader's.
+pub(crate) trait SharedRuns {
+    /// Gives `read` the run that `writer` has in `partition`, and its tape. Returns `None` if there
+    /// is no such writer.
+    fn with_run<R>(
+        &self,
+        writer: usize,
+        partition: usize,
+        read: impl FnOnce(Run, &Tape) -> Result<R>,
+    ) -> Result<Option<R>>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Partition<const SIDES: usize> {
+    pub(crate) sides: [Rows; SIDES],
+    /// How many splits have made it, which is the level of its own split.
+    pub(crate) level: u32,
+    /// Whether another split could make it smaller.
+    pub(crate) can_split: bool,
+    /// The tape's length when its split ended. Whatever lies beyond is done with by its turn.
+    tape_end: u64,
+}
+
+impl<const SIDES: usize> Partition<SIDES> {
+    pub(crate) fn new(sides: [Rows; SIDES], level: u32) -> Self {
+        Self { sides, level, can_split: true, tape_end: 0 }
+    }
+}
+
+/// Reads one side of a partition, a block at a time.
+pub(crate) struct PartitionReader<L> {
+    run: RunReader<L>,
+    /// For shared rows: the partition, and how many writers' runs have been opened.
+    shared: Option<(usize, usize)>,
+}
+
+impl<L: Layout> PartitionReader<L> {
+    pub(crate) fn new(buffer: FrameBuffer<L>) -> Self {
+        Self { run: RunReader::new(buffer), shared: None }
+    }
+
+    pub(crate) fn open(&mut self, rows: Rows) {
+        let run;
+        (run, self.shared) = match rows {
+            Rows::Own(run) => (run, None),
+            Rows::Shared { partition, .. } => (Run::default(), Some((partition, 0))),
+        };
+        self.run.open(run);
+    }
+
+    /// The rows that have been read and not yet used.
+    #[inline(always)]
+    pub(crate) fn frames(&self) -> &FrameBuffer<L> {
+        &self.run.frames
+    }
+
+    #[inline(always)]
+    pub(crate) fn frames_mut(&mut self) -> &mut FrameBuffer<L> {
+        &mut self.run.frames
+    }
+}
+
+pub(crate) struct Partitioner<L, const SIDES: usize> {
+    pub(crate) splitter: Splitter<L>,
+    pub(crate) coder: Coder,
+    pub(crate) tape: Tape,
+    pending: PoolVec<Partition<SIDES>>,
+    /// Where the partitions of the split that is under way start in `pending`.
+    split_start: Option<usize>,
+}
+
+impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
+    /// The reserve of a partitioner whose stack has `slots`.
+    pub(crate) fn reserve(sizing: &Sizing, slots: usize) -> usize {
+        let splitter = sizing.fan_out * Splitter::<L>::BYTES_EACH;
+        let stack = slots * size_of::<Partition<SIDES>>();
+        [size_of::<Self>(), splitter, sizing.coder_bytes, Tape::BYTES, stack].iter().sum()
+    }
+
+    #[inline(never)]
+    pub(crate) fn new(
+        pool: &Pool,
+        spill: &Spill,
+        sizing: &Sizing,
+        slots: usize,
+    ) -> Result<Boxed<Self>> {
+        let partitioner = Self {
+            splitter: Splitter::new(pool, sizing)?,
+            coder: sizing.coder(pool, spill)?,
+            tape: Tape::new(pool, spill)?,
+            pending: PoolVec::with_capacity(pool, slots, Request::Required)?,
+            split_start: None,
+        };
+        Boxed::new(pool, partitioner)
+    }
+
+    /// How many more partitions the stack holds.
+    pub(crate) fn free_slots(&self) -> usize {
+        self.pending.capacity() - self.pending.len()
+    }
+
+    pub(crate) fn is_splitting(&self) -> bool {
+        self.split_start.is_some()
+    }
+
+    /// Starts a split of `level`, into at most the sizing's fan-out.
+    pub(crate) fn begin_split(&mut self, level: u32, fan_out: usize) {
+        debug_assert!(!self.is_splitting() && fan_out <= self.free_slots());
+        self.split_start = Some(self.pending.len());
+        self.splitter.start(level, fan_out);
+        for _ in 0..self.splitter.fan_out() {
+            let _fits = self.pending.push(Partition::new([Rows::default(); SIDES], level + 1));
+        }
+    }
+
+    /// Appends a row to the partition of its hash.
+    #[inline(always)]
+    pub(crate) fn push(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
+        self.push_to(self.splitter.partition_of(hash), frame)
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_to(&mut self, partition: usize, frame: Frame<'_>) -> Result<()> {
+        debug_assert!(self.is_splitting());
+        let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
+        self.splitter.push(partition, frame, output)
+    }
+
+    /// Frees the wide buffers.
+    pub(crate) fn narrow(&mut self) -> Result<()> {
+        self.splitter.narrow(&mut Output { coder: &mut self.coder, tape: &mut self.tape })
+    }
+
+    /// Makes the rows that have been pushed since the last side ended the runs of `side`.
+    pub(crate) fn end_side(&mut self, side: usize) -> Result<()> {
+        let partitions = &mut self.pending[self.split_start.unwrap_or_default()..];
+        let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
+        self.splitter.finish(output, |number, run| partitions[number].sides[side] = Rows::Own(run))
+    }
+
+    /// Ends the split, and returns its partitions in order.
+    pub(crate) fn end_split(&mut self) -> &mut [Partition<SIDES>] {
+        let start = self.split_start.take().unwrap_or(self.pending.len());
+        let partitions = &mut self.pending[start..];
+        partitions.iter_mut().for_each(|partition| partition.tape_end = self.tape.end());
+        partitions
+    }
+
+    /// The runs of the first side of the pending partitions, bottom first.
+    pub(crate) fn run(&self, partition: usize) -> Run {
+        match self.pending[partition].sides[0] {
+            Rows::Own(run) => run,
+            Rows::Shared { .. } => Run::default(),
+        }
+    }
+
+    /// Takes the next partition, and frees the space of those that are done.
+    pub(crate) fn pop(&mut self) -> Option<Partition<SIDES>> {
+        debug_assert!(!self.is_splitting());
+        let partition = self.pending.pop();
+        self.tape.truncate(partition.map_or(0, |partition| partition.tape_end));
+        partition
+    }
+
+    /// Forgets the pending partitions, whose tape someone else has taken over.
+    pub(super) fn forget_pending(&mut self) {
+        self.pending.truncate(0);
+    }
+
+    /// Reads until `reader` has a whole row. Returns `false` at the end of its rows.
+    pub(crate) fn fill(
+        &mut self,
+        reader: &mut PartitionReader<L>,
+        shared: &impl SharedRuns,
+    ) -> Result<bool> {
+        let PartitionReader { run: reader, shared: Some((partition, opened)) } = reader else {
+            return reader.run.fill(&mut self.coder, &self.tape);
+        };
+        loop {
+            let fill = |_, tape: &Tape| reader.fill(&mut self.coder, tape);
+            if *opened > 0 && shared.with_run(*opened - 1, *partition, fill)? == Some(true) {
+                return Ok(true);
+            }
+            let Some(run) = shared.with_run(*opened, *partition, |run, _| Ok(run))? else {
+                return Ok(false);
+            };
+            reader.open(run);
+            *opened += 1;
+        }
+    }
+
+    /// Reads more of a run on this tape, while `reader` has room for a block.
+    pub(crate) fn top_up(&mut self, reader: &mut PartitionReader<L>) -> Result<()> {
+        debug_assert!(reader.shared.is_none());
+        reader.run.top_up(&mut self.coder, &self.tape)
+    }
+}

@@ -1,0 +1,164 @@
+//! First-level partitions that sibling operators, on several threads, write and then read together.
+//!
+//! Each sibling splits its own input in the same way, and *publishes* its tape and runs. Once all
+//! have, each *claims* one partition after another, and reads every sibling's run of it. So each
+//! partition is read once, by whichever sibling is free.
+//!
+//! A sibling that is dropped before it has published, or before it has given out what it claimed,
+//! takes rows with it. The others then fail with [`Error::Abandoned`].
+
+use core::mem;
+
+use super::{Partitioner, Rows, SharedRuns};
+use crate::{
+    block::{Layout, Run, Spill, Tape},
+    error::{Error, Result},
+    memory::{
+        Pool, PoolVec, Request, Shared,
+        sync::{AtomicBool, Ordering},
+    },
+    operator::{Operator, Spillable},
+};
+
+/// One sibling's tape, and its run of each partition.
+struct Written {
+    tape: Tape,
+    runs: PoolVec<Run>,
+}
+
+#[derive(Default)]
+struct Published {
+    /// A place for each sibling, which is `None` until it has published.
+    siblings: PoolVec<Option<Written>>,
+    /// How many partitions have been claimed, and how many of those have been read.
+    claimed: usize,
+    read: usize,
+}
+
+/// Tapes whose rows fit are held in memory, so what is published is a consumer of its own.
+impl Spillable for Published {
+    fn give_up(&mut self, _bytes: usize) -> Result<()> {
+        self.siblings.iter_mut().flatten().try_for_each(|written| written.tape.evict())
+    }
+}
+
+pub(crate) struct SharedPartitions {
+    published: Operator<Published>,
+    fan_out: usize,
+    is_abandoned: AtomicBool,
+}
+
+impl SharedPartitions {
+    pub(crate) fn new(pool: &Pool, name: &'static str, fan_out: usize) -> Result<Shared<Self>> {
+        let reserve = Operator::<Published>::BYTES;
+        let published = Operator::new(pool, name, reserve, |_| Ok(Published::default()))?;
+        Shared::new(Self { published, fan_out, is_abandoned: AtomicBool::new(false) }, pool)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.is_abandoned.load(Ordering::Relaxed) { Err(Error::Abandoned) } else { Ok(()) }
+    }
+}
+
+/// One operator's handle of [`SharedPartitions`].
+pub(crate) struct Sibling {
+    pub(crate) shared: Shared<SharedPartitions>,
+    number: usize,
+    /// Allocated in advance, so that publishing cannot be refused. `None` afterwards.
+    unpublished: Option<Written>,
+    /// Whether it is reading a partition.
+    is_reading: bool,
+    /// Whether it has claimed any partition, and not yet reached the end of its results.
+    has_claims: bool,
+}
+
+impl Sibling {
+    /// Its memory is asked for through `pool`, so that any sibling may spill for it.
+    pub(crate) fn new(
+        shared: &Shared<SharedPartitions>,
+        pool: &Pool,
+        spill: &Spill,
+    ) -> Result<Self> {
+        let (runs, owner) = (PoolVec::filled(pool, shared.fan_out)?, shared.published.pool());
+        let mut written = Written { tape: Tape::new(pool, spill)?, runs };
+        written.tape.transfer(owner);
+        written.runs.transfer(owner);
+        // The inner error is a refusal of this call alone, and must not fail the other siblings.
+        let number = shared.published.call(|Published { siblings, .. }| {
+            Ok(siblings.push_growing(None, owner, Request::Required).map(|()| siblings.len() - 1))
+        })??;
+        let (shared, unpublished) = (shared.clone(), Some(written));
+        Ok(Self { shared, number, unpublished, is_reading: false, has_claims: false })
+    }
+
+    /// How many siblings there are.
+    pub(crate) fn count(&self) -> usize {
+        self.shared.published.read(|published| Ok(published.siblings.len())).unwrap_or(1).max(1)
+    }
+
+    /// Publishes the partitions of a first split that has ended, and leaves `own` an empty tape.
+    pub(crate) fn publish<L: Layout>(&mut self, own: &mut Partitioner<L, 1>) -> Result<()> {
+        self.shared.published.call(|published| {
+            published.siblings[self.number] = self.unpublished.take().map(|mut written| {
+                (0..).zip(written.runs.iter_mut()).for_each(|(number, run)| *run = own.run(number));
+                own.forget_pending();
+                mem::swap(&mut own.tape, &mut written.tape);
+                written.tape.transfer(self.shared.published.pool());
+                written
+            });
+            Ok(())
+        })
+    }
+
+    /// Claims the next partition, once the last one has been read. It is [`Error::WouldBlock`] until
+    /// every sibling has published.
+    #[inline(never)]
+    pub(crate) fn claim(&mut self) -> Result<Option<Rows>> {
+        self.shared.check()?;
+        self.shared.published.call(|Published { siblings, claimed, read }| {
+            *read += usize::from(mem::take(&mut self.is_reading));
+            if *read == self.shared.fan_out {
+                siblings.truncate(0);
+            }
+            let (partition, mut bytes) = (*claimed, 0);
+            if partition == self.shared.fan_out {
+                return Ok(None);
+            }
+            for written in siblings.iter() {
+                bytes += written.as_ref().ok_or(Error::WouldBlock)?.runs[partition].bytes;
+            }
+            (*claimed, self.is_reading, self.has_claims) = (partition + 1, true, true);
+            Ok(Some(Rows::Shared { partition, bytes }))
+        })
+    }
+
+    /// Says that all of this sibling's results have been given out.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.has_claims = false;
+        self.shared.check()
+    }
+}
+
+impl SharedRuns for Option<Sibling> {
+    #[inline(never)]
+    fn with_run<R>(
+        &self,
+        writer: usize,
+        partition: usize,
+        read: impl FnOnce(Run, &Tape) -> Result<R>,
+    ) -> Result<Option<R>> {
+        let Some(sibling) = self else { return Ok(None) };
+        sibling.shared.published.read(|published| {
+            let written = published.siblings.get(writer).and_then(Option::as_ref);
+            written.map(|written| read(written.runs[partition], &written.tape)).transpose()
+        })
+    }
+}
+
+impl Drop for Sibling {
+    fn drop(&mut self) {
+        if self.unpublished.is_some() || self.has_claims {
+            self.shared.is_abandoned.store(true, Ordering::Relaxed);
+        }
+    }
+}
