@@ -62,10 +62,15 @@ fn partition_slots(sizing: &Sizing) -> usize {
     sizing.fan_out + (sizing.fan_out / 2).max(24)
 }
 
+/// Most aggregators never sort, so the sort starts with room for only a few records.
+fn sort_sizing(sizing: &Sizing) -> Sizing {
+    Sizing { table_bytes: 1100, ..*sizing }
+}
+
 impl Storage {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         let partitions = Partitioner::<Variable, 1>::reserve(sizing, partition_slots(sizing));
-        let (sort, buffers) = (ExternalSort::reserve(sizing), 2 * sizing.buffer_bytes);
+        let (sort, buffers) = (ExternalSort::reserve(&sort_sizing(sizing)), sizing.buffer_bytes);
         [size_of::<Self>(), sizing.table_bytes, partitions, sort, buffers, sizing.max_record]
             .iter()
             .sum()
@@ -74,10 +79,10 @@ impl Storage {
     #[inline(never)]
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
         let storage = Self {
-            sort: ExternalSort::new(pool, spill, sizing, Order::default())?,
+            sort: ExternalSort::new(pool, spill, &sort_sizing(sizing), Order::default())?,
             partitions: Partitioner::new(pool, spill, sizing, partition_slots(sizing))?,
             table: sizing.table(pool)?,
-            reader: PartitionReader::new(sizing.buffer(pool)?),
+            reader: PartitionReader::new(FrameBuffer::default()),
             scratch: pool.page(sizing.max_record)?,
             output: sizing.buffer(pool)?,
             sibling: None,
@@ -86,6 +91,11 @@ impl Storage {
             pool: pool.clone(),
         };
         Boxed::new(pool, storage)
+    }
+
+    /// Passes the one buffer between the reader and the merge, which never run at once.
+    pub(super) fn swap_reader_with_merge(&mut self) {
+        core::mem::swap(self.reader.frames_mut(), self.sort.idle_buffer());
     }
 
     /// The most that the partitions' buffers may take: half of this sibling's part of the limit.

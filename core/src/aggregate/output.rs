@@ -28,6 +28,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             self.start_overflow(buffer_bytes);
         }
         self.must_sort = sorted;
+        self.storage.swap_reader_with_merge();
         self.end_source()?;
         let Storage { sibling, partitions, output, .. } = &mut *self.storage;
         sibling.iter_mut().try_for_each(|sibling| sibling.publish(partitions))?;
@@ -156,6 +157,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
         mut held: Option<(usize, usize)>,
         output: &mut FrameBuffer<Variable>,
     ) -> Result<()> {
+        if held.is_none() {
+            self.storage.swap_reader_with_merge();
+        }
         let Storage { sort, partitions, scratch, sizing, .. } = &mut *self.storage;
         while output.len() < sizing.block {
             let next = sort.next(&mut partitions.coder)?;
@@ -171,6 +175,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             }
             let Some(frame) = next else {
                 sort.reset();
+                self.storage.swap_reader_with_merge();
                 self.stage = Stage::NextPartition;
                 return Ok(());
             };

@@ -207,7 +207,8 @@ impl Spill {
                 (None, larger)
             });
             let Some(needed) = missing else { return Ok(()) };
-            larger = PoolVec::with_capacity(pool, needed, Request::Required)?;
+            larger = PoolVec::with_capacity(&self.inner.pool, needed, Request::IfFree)
+                .or_else(|_| PoolVec::with_capacity(pool, needed, Request::Required))?;
             larger.transfer(&self.inner.pool);
         }
     }

@@ -4,7 +4,7 @@ use core::mem;
 
 use super::{Order, SortBuffer, in_table::SortedTable, merger::Merger};
 use crate::{
-    block::{Coder, Frame, Spill},
+    block::{Coder, Frame, FrameBuffer, Spill, Variable},
     error::Result,
     memory::{Boxed, Page, Pool, Request},
     operator::Sizing,
@@ -51,6 +51,11 @@ impl ExternalSort {
             pool: pool.clone(),
         };
         Boxed::new(pool, sort)
+    }
+
+    /// A reader's buffer that is idle until the first call of `next`.
+    pub(crate) fn idle_buffer(&mut self) -> &mut FrameBuffer<Variable> {
+        self.merger.idle_buffer()
     }
 
     /// Adds a record. If the buffer cannot grow by `request`, it is spilled first.

@@ -79,6 +79,10 @@ impl Merger {
         )
     }
 
+    pub(super) fn idle_buffer(&mut self) -> &mut FrameBuffer<Variable> {
+        &mut self.tournament.sources[0].reader.frames
+    }
+
     pub(super) fn run_count(&self) -> u64 {
         self.stacks[OLDER].len() + self.stacks[NEWER].len()
     }

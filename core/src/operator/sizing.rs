@@ -65,6 +65,7 @@ impl Sizing {
 
     /// A table that holds a block's worth of records without growing.
     pub(crate) fn table(&self, pool: &Pool) -> Result<Table> {
-        Table::dense(pool, self.block, self.block / 32)
+        let first_page = 1 << (self.table_bytes - 512).ilog2();
+        Table::dense(pool, first_page, first_page / 32)
     }
 }
