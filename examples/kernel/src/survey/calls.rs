@@ -81,7 +81,7 @@ pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
 }
 
 fn memory(meter: &mut Meter, &Host { pool, manager, .. }: &Host<'_>) -> Result<(), Error> {
-    let spill = Spill::builder().compression(Compression::Lz4);
+    let spill = Spill::builder().plain().compression(Compression::Lz4);
     meter.call("SpillBuilder::build", || spill.build(pool, RamDisk))?;
     meter.call("SerializerManager::spill", || manager.spill(pool, RamDisk))?;
     meter.call("Pool::reserve", || pool.reserve(1000))?;
@@ -224,7 +224,7 @@ fn join(
     meter.call("Join::push_batch", || join.push_batch(rows(input.clone())))?;
     meter.each("Join::push", rows(FEW), |(key, value)| join.push(key, value))?;
     let mut probe = meter.call("Join::finish", || join.finish())?;
-    meter.call("Probe::sibling", || probe.sibling())?;
+    drop(meter.call("Probe::sibling", || probe.sibling())?);
     for _ in 0..2 {
         let mut matches = probe.matches(rows(0..300));
         meter.repeat("Matches::next_answer", || Ok(matches.next_answer()?.is_some()))?;
