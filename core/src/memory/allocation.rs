@@ -26,14 +26,14 @@ unsafe impl MemorySource for Pool {
     #[inline(never)]
     unsafe fn give_back(&self, memory: NonNull<u8>, layout: Layout) {
         // SAFETY: by the caller's promise it came from `take`, and so from this allocator.
-        unsafe { self.allocator().give_back(memory, layout) };
+        unsafe { self.account.root.allocator.give_back(memory, layout) };
         // Only now, so that the allocator never holds more than is charged.
         self.uncharge(layout.size());
     }
 }
 
 fn take(pool: &Pool, layout: Layout, request: Request) -> Result<NonNull<u8>> {
-    pool.charge_for(layout.size(), request, || take_from(&**pool.allocator(), layout))
+    pool.charge_for(layout.size(), request, || take_from(&*pool.account.root.allocator, layout))
 }
 
 /// Memory that starts zeroed, and returns to its pool on drop.

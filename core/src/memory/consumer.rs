@@ -88,11 +88,11 @@ pub(super) struct Cell<T: ?Sized> {
     pub(super) pool: Pool,
     pub(super) older: Mutex<Option<Link>>,
     /// Its place in the order of registration.
-    number: AtomicUsize,
+    pub(super) number: AtomicUsize,
     /// The last round in which it was busy, or request for which it freed nothing.
-    passed_over_in: AtomicUsize,
-    /// What it was asked for while busy.
-    owed: AtomicUsize,
+    pub(super) passed_over_in: AtomicUsize,
+    /// The bytes that it was asked for while locked. It spills them when it is next locked.
+    pub(super) owed: AtomicUsize,
     /// The part of its account that it cannot spill.
     reserve: usize,
     value: TryLock<T>,
@@ -101,26 +101,6 @@ pub(super) struct Cell<T: ?Sized> {
 pub(super) type Link = Shared<Cell<dyn MemoryConsumer>>;
 
 impl<T: MemoryConsumer + ?Sized> Cell<T> {
-    pub(super) fn number(&self) -> usize {
-        self.number.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn set_number(&self, number: usize) {
-        self.number.store(number, Ordering::Relaxed);
-    }
-
-    pub(super) fn pass_over(&self, mark: usize) {
-        self.passed_over_in.store(mark, Ordering::Relaxed);
-    }
-
-    pub(super) fn is_passed_over(&self, marks: [usize; 2]) -> bool {
-        marks.contains(&self.passed_over_in.load(Ordering::Relaxed))
-    }
-
-    pub(super) fn owe(&self, bytes: usize) {
-        self.owed.fetch_max(bytes, Ordering::Relaxed);
-    }
-
     pub(super) fn spillable(&self) -> usize {
         self.pool.held().saturating_sub(self.reserve)
     }
@@ -188,7 +168,8 @@ impl Pool {
         own.prepaid(reserve_bytes, || Ok(own.install(Uninit::new(own.clone())?, make(&own)?, true)))
     }
 
-    /// Moves `value` into its cell, and adds that to the pool's consumers.
+    /// Moves `value` into its cell, and adds that to the pool's consumers. Not inlined: the move
+    /// copies the value on the stack, and those copies must not lie under a reclaim.
     #[inline(never)]
     fn install<T: MemoryConsumer>(
         &self,
@@ -258,7 +239,7 @@ impl<T: MemoryConsumer> Drop for Consumer<T> {
         let link = self.link();
         self.pool().ledger(|ledger| ledger.unlink(&link));
         drop(link);
-        // Outlast a reclaim that has picked this cell, so that the memory is back on return.
+        // A reclaim may still be spilling this cell. Wait for it, so that the memory is back on return.
         self.pool().wait_for(|| self.cell.is_unique().then_some(()));
     }
 }

@@ -2,36 +2,30 @@
 
 use core::iter;
 
-use super::consumer::Link;
+use super::{consumer::Link, sync::Ordering};
 
+#[derive(Default)]
 pub(super) struct Ledger {
     pub(super) limit: usize,
     pub(super) used: usize,
     pub(super) peak: usize,
-    /// Bytes that waiting requests have claimed. Without this a busy consumer would take back
-    /// what it yields before the one who asked could.
+    /// Bytes that are set aside for waiting requests. Without this, a busy consumer could take
+    /// back the memory that it has just freed before the requester gets it.
     pub(super) claimed: usize,
     /// Set while someone asks consumers to spill, so that reclaim never nests.
     pub(super) reclaiming: bool,
-    /// Numbers the rounds of asking with even numbers, and so leaves the odd ones for requests.
+    /// The latest round of asking consumers to spill. Rounds have even numbers and requests odd
+    /// ones, so that one field of a consumer can say which of either is to skip it.
     pub(super) round: usize,
     /// The newest consumer. Each links to the next older one.
     newest: Option<Link>,
+    /// How many consumers have ever registered.
     registered: usize,
 }
 
 impl Ledger {
     pub(super) fn new(limit: usize, used: usize) -> Self {
-        Self {
-            limit,
-            used,
-            peak: used,
-            claimed: 0,
-            reclaiming: false,
-            round: 0,
-            newest: None,
-            registered: 0,
-        }
+        Self { limit, used, peak: used, ..Self::default() }
     }
 
     pub(super) fn available(&self, has_claim: bool) -> usize {
@@ -50,15 +44,15 @@ impl Ledger {
         Ok(())
     }
 
-    /// The consumers, newest first. A linked cell also has its owner, so dropping one of these
-    /// pointers under the lock never frees anything.
+    /// The consumers, newest first. A consumer's owner keeps a reference until it is unlinked, so
+    /// dropping one of these pointers under the lock never frees memory.
     pub(super) fn consumers(&self) -> impl Iterator<Item = Link> {
         iter::successors(self.newest.clone(), |cell| cell.older.with(|older| older.clone()))
     }
 
     pub(super) fn link(&mut self, cell: Link) {
         self.registered = self.registered.wrapping_add(1);
-        cell.set_number(self.registered);
+        cell.number.store(self.registered, Ordering::Relaxed);
         cell.older.with(|older| *older = self.newest.take());
         self.newest = Some(cell);
     }

@@ -32,7 +32,7 @@ pub(crate) struct PageTable {
     first_entries: PoolVec<Entry>,
     /// The entries before this one are in use. The rest are empty, and kept for reuse.
     in_use: usize,
-    /// What pages grow to. The offsets may allow larger ones, which are taken only if spare.
+    /// What pages grow to. Addresses may allow larger pages, which are taken only from free memory.
     usual_page_size: usize,
     offset_bits: u32,
     offset_mask: u32,
@@ -87,7 +87,7 @@ impl PageTable {
         request: Request,
     ) -> Result<(Address, &mut [u8])> {
         if self.room() < bytes {
-            self.turn_page(bytes, request)?;
+            self.next_page(bytes, request)?;
         }
         let number = self.in_use - 1;
         let address = self.address(number, self.entries[number].used);
@@ -97,7 +97,7 @@ impl PageTable {
     }
 
     #[cold]
-    fn turn_page(&mut self, bytes: usize, request: Request) -> Result<()> {
+    fn next_page(&mut self, bytes: usize, request: Request) -> Result<()> {
         // One number is left unused, so that the end has an address too.
         if self.in_use as u64 + 1 >= 1 << (Address::BITS - self.offset_bits) {
             return Err(Error::MapFull);

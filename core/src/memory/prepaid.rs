@@ -4,7 +4,7 @@
 //! large, so it must not make such requests. Instead its bytes are charged beforehand, from a small
 //! frame, and its allocations draw on that.
 
-use super::{Pool, Request, pool::NOT_PREPAID, reclaim::Finally, sync::Ordering};
+use super::{Pool, Request, account::NOT_PREPAID, reclaim::Finally, sync::Ordering};
 use crate::error::{Error, Result};
 
 /// How often a constructor runs again after it has been refused.

@@ -2,8 +2,8 @@
 
 use super::{
     Pool, Request,
+    account::NOT_PREPAID,
     consumer::{Link, Trigger},
-    pool::NOT_PREPAID,
     sync::Ordering,
 };
 use crate::error::{Error, Result};
@@ -12,17 +12,6 @@ use crate::error::{Error, Result};
 const PATIENT_ATTEMPTS: u32 = if cfg!(loom) { 2 } else { 256 };
 /// How often a request tries again after others have freed memory and it is still refused.
 const RETRIES: u32 = 3;
-
-/// Picks the smallest holder that covers the shortfall, else the largest, and the requester last.
-fn choose_victim<T>(
-    holders: impl Iterator<Item = (T, usize, bool)>,
-    shortfall: usize,
-) -> Option<T> {
-    let rank = |&(_, bytes, is_requester): &(T, usize, bool)| {
-        (is_requester, bytes < shortfall, bytes.abs_diff(shortfall))
-    };
-    holders.filter(|&(_, bytes, _)| bytes > 0).min_by_key(rank).map(|(holder, ..)| holder)
-}
 
 #[derive(Default)]
 struct Outcome {
@@ -91,7 +80,7 @@ impl Pool {
 
     pub(super) fn may_reclaim(&self, request: Request) -> bool {
         let is_prepaid = self.account.prepaid.load(Ordering::Relaxed) != NOT_PREPAID;
-        request != Request::IfFree && !is_prepaid && self.account.root.reclaim_on_request
+        request != Request::IfFree && !is_prepaid && self.account.root.options.reclaim_on_request
     }
 
     fn make_room_and_charge(&self, bytes: usize, mut shortfall: usize) -> bool {
@@ -148,13 +137,14 @@ impl Pool {
             let Some(victim) = self.next_victim(shortfall, [round, request]) else { break };
             let is_self = self.is_account_of(&victim);
             match victim.try_spill(shortfall, Trigger::new(self, is_self)) {
-                Some(0) => victim.pass_over(request),
+                Some(0) => victim.passed_over_in.store(request, Ordering::Relaxed),
                 Some(freed) => outcome.freed = outcome.freed.saturating_add(freed),
                 None => {
-                    victim.pass_over(round);
-                    // One debt is enough, and a busy requester sees the refusal for itself.
+                    victim.passed_over_in.store(round, Ordering::Relaxed);
+                    // Only the first busy consumer is told to spill later, or the shortfall would
+                    // be freed several times over. A busy requester learns from the refusal.
                     if !is_self && !outcome.busy {
-                        victim.owe(shortfall);
+                        victim.owed.fetch_max(shortfall, Ordering::Relaxed);
                         outcome.busy = true;
                     }
                 }
@@ -163,16 +153,17 @@ impl Pool {
         outcome
     }
 
+    /// The smallest consumer that covers the shortfall, else the largest, and the requester last.
     #[inline(never)]
     fn next_victim(&self, shortfall: usize, marks: [usize; 2]) -> Option<Link> {
-        self.ledger(|ledger| {
-            let holders =
-                ledger.consumers().filter(|cell| !cell.is_passed_over(marks)).map(|cell| {
-                    let (bytes, is_requester) = (cell.spillable(), self.is_account_of(&cell));
-                    (cell, bytes, is_requester)
-                });
-            choose_victim(holders, shortfall)
-        })
+        let may_ask = |cell: &Link| {
+            cell.spillable() > 0 && !marks.contains(&cell.passed_over_in.load(Ordering::Relaxed))
+        };
+        let rank = |cell: &Link| {
+            let bytes = cell.spillable();
+            (self.is_account_of(cell), bytes < shortfall, bytes.abs_diff(shortfall))
+        };
+        self.ledger(|ledger| ledger.consumers().filter(may_ask).min_by_key(rank))
     }
 
     fn is_account_of(&self, cell: &Link) -> bool {

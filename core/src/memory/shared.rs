@@ -94,8 +94,8 @@ impl<T: Send + Sync + 'static, H: MemorySource> Block<T, H> {
     }
 }
 
-/// The memory of a [`Shared`] that has no value yet. With it a large value need not be on the stack
-/// while the pool asks consumers to spill.
+/// The memory of a [`Shared`] that has no value yet. Taking it first keeps a large value off the
+/// stack during the request, which may make a consumer spill.
 // Invariant: `block` came from `source`, and is not initialized.
 pub(crate) struct Uninit<T, H: MemorySource = Pool> {
     block: NonNull<Block<T, H>>,

@@ -1,0 +1,130 @@
+//! The options of a pool, and how one is made from them.
+
+use core::fmt;
+
+use super::{
+    Guarded, HostLock, Pool, Shared, SpinLock,
+    account::Account,
+    backend,
+    ledger::Ledger,
+    pool::Root,
+    shared::AnyAllocator,
+    sync::{AtomicIsize, spin_loop},
+};
+use crate::{
+    Allocator,
+    error::{Error, Result, require},
+};
+
+/// The options that never change once the pool is made.
+pub(super) struct Options {
+    pub(super) hash_seed: u64,
+    pub(super) page_size: usize,
+    pub(super) wait: fn(u32),
+    pub(super) process_id: fn() -> u32,
+    pub(super) reclaim_on_request: bool,
+}
+
+impl Pool {
+    /// Starts the options of a pool of `limit` bytes.
+    ///
+    /// `hash_seed` keys the default hash function. Make it random if an adversary may choose keys.
+    pub fn builder(limit: usize, hash_seed: u64) -> PoolBuilder {
+        let page_size = 1 << (limit / 128).clamp(1 << 10, 2 << 20).ilog2();
+        let options = Options {
+            hash_seed,
+            page_size,
+            wait: spin,
+            process_id: || 0,
+            reclaim_on_request: true,
+        };
+        PoolBuilder { limit, options, lock: SpinLock }
+    }
+}
+
+fn spin(attempts: u32) {
+    let spins = if cfg!(loom) { 1 } else { 1 << attempts.min(10) };
+    (0..spins).for_each(|_| spin_loop());
+}
+
+pub(crate) fn check_page_size(bytes: usize) -> Result<()> {
+    let valid = bytes.is_power_of_two() && (64..=1 << 30).contains(&bytes);
+    require(valid, "page_size", "a power of two from 64 bytes to 1 GiB")
+}
+
+/// The options of a [`Pool`].
+#[must_use]
+pub struct PoolBuilder<L = SpinLock> {
+    limit: usize,
+    options: Options,
+    lock: L,
+}
+
+impl<L: HostLock> PoolBuilder<L> {
+    /// The size that a map's pages grow to: a power of two from 64 bytes to 1 GiB. The default is
+    /// about 1/128 of the limit, from 1 KiB to 2 MiB.
+    pub fn page_size(self, bytes: usize) -> Self {
+        Self { options: Options { page_size: bytes, ..self.options }, ..self }
+    }
+
+    /// The lock around the pool's counters. The default is [`SpinLock`].
+    pub fn lock<M: HostLock>(self, lock: M) -> PoolBuilder<M> {
+        PoolBuilder { limit: self.limit, options: self.options, lock }
+    }
+
+    /// How to pause while another thread uses a consumer or a store, which may take as long as
+    /// I/O. The argument counts the earlier pauses of the same wait. The default spins.
+    pub fn wait(self, pause: fn(u32)) -> Self {
+        Self { options: Options { wait: pause, ..self.options }, ..self }
+    }
+
+    /// Tells one process from another, on a host that can `fork`. A [`Spill`](crate::Spill) of this
+    /// pool then serves only the process that made it. `spillmap_std::pool_builder` sets this.
+    pub fn process_id(self, current: fn() -> u32) -> Self {
+        Self { options: Options { process_id: current, ..self.options }, ..self }
+    }
+
+    /// Whether a request that does not fit asks consumers to spill. On by default. Turn it off
+    /// where an allocation must not do I/O: operators then spill only in their own calls, and in
+    /// [`Pool::reclaim`] and [`Pool::set_limit`].
+    pub fn reclaim_on_request(self, on: bool) -> Self {
+        Self { options: Options { reclaim_on_request: on, ..self.options }, ..self }
+    }
+
+    /// Makes the pool.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadOption`] for a bad page size, [`Error::PoolTooSmall`] if the limit cannot hold
+    /// the pool itself, or [`Error::AllocatorRefused`].
+    pub fn build(self, allocator: impl Allocator + Send + Sync + 'static) -> Result<Pool> {
+        let Self { limit, options, lock } = self;
+        check_page_size(options.page_size)?;
+
+        let (allocator, allocator_bytes) = AnyAllocator::of(allocator)?;
+        let own_bytes = allocator_bytes
+            + Shared::<L>::bytes_in::<AnyAllocator>()
+            + Shared::<Root>::bytes_in::<AnyAllocator>()
+            + Shared::<Account>::bytes_in::<AnyAllocator>();
+        if own_bytes > limit {
+            return Err(Error::PoolTooSmall { limit, minimum: own_bytes });
+        }
+        let lock = Shared::new(lock, &allocator)?.project(|lock| lock as &dyn HostLock);
+        let root = Root {
+            ledger: Guarded::new(Ledger::new(limit, own_bytes), lock),
+            options,
+            allocator: allocator.clone(),
+            backend: backend::find(allocator.clone()),
+            secrecy: AtomicIsize::new(0),
+            own_bytes,
+        };
+        let account = Account::new(Shared::new(root, &allocator)?, "");
+        Ok(Pool { account: Shared::new(account, &allocator)? })
+    }
+}
+
+impl<L> fmt::Debug for PoolBuilder<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PoolBuilder").field("limit", &self.limit).finish_non_exhaustive()
+    }
+}
