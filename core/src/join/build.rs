@@ -1,6 +1,6 @@
 //! The build side: all in one table, or all in partitions on the store.
 
-use super::JoinKind;
+use super::kind::JoinKind;
 use crate::{
     block::{Frame, Run, Spill, Tape, Variable},
     error::{Failure, Result, check_record},
@@ -16,8 +16,8 @@ pub trait JoinHasher: KeyHasher + Clone + Send + Sync + 'static {}
 impl<H: KeyHasher + Clone + Send + Sync + 'static> JoinHasher for H {}
 
 /// What the probes of one join share.
-pub(super) struct Common<H: JoinHasher> {
-    pub(super) build: Operator<Build<H>>,
+pub(super) struct SharedJoin<H: JoinHasher> {
+    pub(super) build: Operator<BuildSide<H>>,
     pub(super) kind: JoinKind,
     pub(super) hasher: H,
     pub(super) sizing: Sizing,
@@ -29,20 +29,20 @@ pub(super) struct Common<H: JoinHasher> {
 }
 
 /// Probes read the build side's partitions from its tape. It is their only writer.
-impl<H: JoinHasher> SharedRuns for Common<H> {
+impl<H: JoinHasher> SharedRuns for SharedJoin<H> {
     fn with_run<R>(
         &self,
         writer: usize,
         partition: usize,
         read: impl FnOnce(Run, &Tape) -> Result<R>,
     ) -> Result<Option<R>> {
-        self.build.read(|Build { partitions, .. }| {
+        self.build.read(|BuildSide { partitions, .. }| {
             (writer == 0).then(|| read(partitions.run(partition), &partitions.tape)).transpose()
         })
     }
 }
 
-pub(super) struct Build<H> {
+pub(super) struct BuildSide<H> {
     kind: JoinKind,
     hasher: H,
     max_record: usize,
@@ -55,7 +55,7 @@ pub(super) struct Build<H> {
     keys_unique: Option<bool>,
 }
 
-impl<H: JoinHasher> Build<H> {
+impl<H: JoinHasher> BuildSide<H> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         let partitions = Partitioner::<Variable, 1>::reserve(sizing, sizing.fan_out);
         [Operator::<Self>::BYTES, size_of::<Table>(), sizing.table_bytes, partitions].iter().sum()
@@ -121,7 +121,7 @@ impl<H: JoinHasher> Build<H> {
                 Err(error) => return Err(error.into()),
             }
         }
-        // This key is compared with no other, so only a known duplicate still settles it.
+        // Spilled keys are not compared, so uniqueness is unknown unless a duplicate has been seen.
         self.keys_unique = self.keys_unique.filter(|unique| !unique);
         Ok(self.partitions.push(hash, row)?)
     }
@@ -155,7 +155,7 @@ impl<H: JoinHasher> Build<H> {
     }
 }
 
-impl<H: JoinHasher> Spillable for Build<H> {
+impl<H: JoinHasher> Spillable for BuildSide<H> {
     fn give_up(&mut self, _bytes: usize) -> Result<()> {
         if self.table.bytes() > self.table_reserve {
             self.spill()?;

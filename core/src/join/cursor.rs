@@ -2,7 +2,7 @@
 
 use core::{fmt, iter::Fuse, mem};
 
-use super::{Probe, Row, build::JoinHasher};
+use super::{build::JoinHasher, kind::Row, probe::Probe};
 use crate::{
     block::Frame,
     error::{Error, Failure, Result, check_record},
@@ -12,51 +12,97 @@ use crate::{
 /// The bytes of rows that are looked up under one lock. They and their answers stay in cache.
 const BATCH_BYTES: usize = 16 << 10;
 
-/// The caller's probe rows, on their way into the window.
-pub(super) struct Input<I> {
-    rows: Fuse<I>,
-    /// Stays set if `rows` unwinds, which may lose one of them.
-    is_taking_rows: bool,
-}
+impl<H: JoinHasher> Probe<H> {
+    /// Joins `rows` of keys and values, and gives the results that need not wait for
+    /// [`finish`](Self::finish). Batches of a few hundred rows or more are fastest.
+    ///
+    /// Read the cursor to its end, since it takes rows only as it is read. If it is dropped sooner
+    /// the answer can no longer be whole, so every later cursor of this probe fails with
+    /// [`Error::Abandoned`]. Siblings are not affected.
+    pub fn matches<I, K, V>(&mut self, rows: I) -> Matches<'_, I::IntoIter, H>
+    where
+        I: IntoIterator<Item = (K, V)>,
+        K: AsRef<[u8]>,
+        V: AsRef<[u8]>,
+    {
+        Matches { input: self.start_batch(rows.into_iter()), probe: self }
+    }
 
-impl<I: Iterator> Input<I> {
-    pub(super) fn new(rows: I) -> Self {
-        Self { rows: rows.fuse(), is_taking_rows: false }
+    /// Joins `rows`, which are this probe's last or only ones, and gives every result that is left.
+    pub fn finish_with<I, K, V>(mut self, rows: I) -> Joined<I::IntoIter, H>
+    where
+        I: IntoIterator<Item = (K, V)>,
+        K: AsRef<[u8]>,
+        V: AsRef<[u8]>,
+    {
+        let input = Some(self.start_batch(rows.into_iter()));
+        Joined { input, remaining: Remaining { probe: Some(self) } }
+    }
+
+    fn start_batch<I: Iterator>(&mut self, rows: I) -> Input<I> {
+        self.fail_if_in_batch();
+        self.is_in_batch = true;
+        Input { rows: rows.fuse(), is_taking_rows: false }
+    }
+
+    /// Ends this probe's input, and gives the results that have had to wait.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the store, or [`Error::Abandoned`] as in [`matches`](Self::matches).
+    pub fn finish(mut self) -> Result<Remaining<H>> {
+        self.fail_if_in_batch();
+        self.deferred.call(|deferred| deferred.end_input())?;
+        Ok(Remaining { probe: Some(self) })
+    }
+
+    fn fail_if_in_batch(&mut self) {
+        if self.is_in_batch {
+            self.batch.abandon();
+            let _latched = self.deferred.call(|_| Err::<(), _>(Error::Abandoned));
+        }
     }
 }
 
+/// The caller's probe rows, on their way into the batch.
+struct Input<I> {
+    rows: Fuse<I>,
+    /// Set while `rows` runs. If it panics a row may be lost, so the flag then poisons the probe.
+    is_taking_rows: bool,
+}
+
 impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
-    /// Works until the window has a result. Returns `false` if no row is left.
+    /// Works until the batch has a result. Returns `false` if no row is left.
     fn advance<H: JoinHasher>(&mut self, probe: &mut Probe<H>) -> Result<bool> {
         if self.is_taking_rows {
-            return probe.worker.call(|_| Err(Error::Poisoned));
+            return probe.deferred.call(|_| Err(Error::Poisoned));
         }
         loop {
-            if probe.window.probe.frames().is_empty() {
+            if probe.batch.probe.frames().is_empty() {
                 self.is_taking_rows = true;
                 let taken = self.take_rows(probe);
                 self.is_taking_rows = false;
                 taken?;
             }
-            let Probe { common, worker, window, is_in_batch, .. } = probe;
-            *is_in_batch = worker.call(|worker| worker.answer_or_defer(common, window))?;
-            if !*is_in_batch || window.seek() {
+            let Probe { deferred, batch, is_in_batch, .. } = probe;
+            *is_in_batch = deferred.call(|deferred| deferred.answer_or_defer(batch))?;
+            if !*is_in_batch || batch.seek() {
                 return Ok(*is_in_batch);
             }
         }
     }
 
     fn take_rows<H: JoinHasher>(&mut self, probe: &mut Probe<H>) -> Result<()> {
-        let sizing = &probe.common.sizing;
-        let frames = probe.window.probe.frames_mut();
+        let sizing = &probe.join.sizing;
+        let frames = probe.batch.probe.frames_mut();
         frames.clear();
         while frames.len() < sizing.block.min(BATCH_BYTES)
             && let Some((key, value)) = self.rows.next()
         {
             let row = Frame::new(key.as_ref(), value.as_ref());
-            // Through the latch, so that an earlier failure is reported first.
+            // The refusal goes through the cell, which reports an earlier failure in its place.
             check_record(row.key, row.value, sizing.max_record)
-                .or_else(|refusal| probe.worker.feed(|_| Err(Failure::Refusal(refusal))))?;
+                .or_else(|refusal| probe.deferred.feed(|_| Err(Failure::Refusal(refusal))))?;
             let pushed = frames.push(row);
             debug_assert!(pushed, "the buffer holds a block and the longest row");
         }
@@ -81,8 +127,8 @@ pub enum Answer<'a> {
 /// It holds no lock between calls, so it can pause anywhere, even among the values of one key.
 #[must_use = "rows are joined only as the cursor is read"]
 pub struct Matches<'a, I, H: JoinHasher = DefaultHasher> {
-    pub(super) probe: &'a mut Probe<H>,
-    pub(super) input: Input<I>,
+    probe: &'a mut Probe<H>,
+    input: Input<I>,
 }
 
 impl<I, K, V, H> Matches<'_, I, H>
@@ -99,10 +145,10 @@ where
     /// As [`Joined::next_row`].
     #[inline]
     pub fn next_answer(&mut self) -> Result<Option<Answer<'_>>> {
-        if self.probe.window.seek() || self.input.advance(self.probe)? {
-            return Ok(self.probe.window.take().map(Answer::Row));
+        if self.probe.batch.seek() || self.input.advance(self.probe)? {
+            return Ok(self.probe.batch.take().map(Answer::Row));
         }
-        let deferred = mem::take(&mut self.probe.window.deferred);
+        let deferred = mem::take(&mut self.probe.batch.deferred);
         Ok((deferred > 0).then_some(Answer::Deferred(deferred)))
     }
 }
@@ -113,8 +159,8 @@ where
 #[must_use = "rows are joined only as the cursor is read"]
 pub struct Joined<I, H: JoinHasher = DefaultHasher> {
     /// `None` once the probe rows have ended.
-    pub(super) input: Option<Input<I>>,
-    pub(super) remaining: Remaining<H>,
+    input: Option<Input<I>>,
+    remaining: Remaining<H>,
 }
 
 impl<I, K, V, H> Joined<I, H>
@@ -134,10 +180,10 @@ where
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         if let (Some(input), Some(probe)) = (&mut self.input, &mut self.remaining.probe)
-            && !probe.window.seek()
+            && !probe.batch.seek()
             && !input.advance(probe)?
         {
-            probe.worker.call(|worker| worker.end_input(&probe.common))?;
+            probe.deferred.call(|deferred| deferred.end_input())?;
             self.input = None;
         }
         self.remaining.next_row()
@@ -149,7 +195,7 @@ where
 /// The work happens as it is read, so dropping it cancels the rest. Its memory is freed at its end.
 #[must_use = "the answer is not whole without these rows"]
 pub struct Remaining<H: JoinHasher = DefaultHasher> {
-    pub(super) probe: Option<Probe<H>>,
+    probe: Option<Probe<H>>,
 }
 
 impl<H: JoinHasher> Remaining<H> {
@@ -160,14 +206,14 @@ impl<H: JoinHasher> Remaining<H> {
     /// A failure of the store, which every later call returns too.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
-        while let Some(Probe { common, worker, window, .. }) = &mut self.probe
-            && !window.seek()
+        while let Some(Probe { deferred, batch, .. }) = &mut self.probe
+            && !batch.seek()
         {
-            if !worker.call(|worker| worker.join_deferred(common, window))? {
+            if !deferred.call(|deferred| deferred.join_deferred(batch))? {
                 self.probe = None;
             }
         }
-        Ok(self.probe.as_mut().and_then(|probe| probe.window.take()))
+        Ok(self.probe.as_mut().and_then(|probe| probe.batch.take()))
     }
 }
 

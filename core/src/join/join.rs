@@ -1,18 +1,18 @@
-//! The two phases of a join, as its users see them.
+//! The join while it takes its build side, and its options.
 
 use core::fmt;
 
 use super::{
-    Joined, Matches, Remaining,
-    build::{Common, JoinHasher},
-    cursor::Input,
-    window::Window,
-    worker::Worker,
+    build::{BuildSide, JoinHasher, SharedJoin},
+    cursor::Joined,
+    kind::JoinKind,
+    probe::Probe,
 };
 use crate::{
-    error::{BatchError, Error, Result},
+    block::Spill,
+    error::{BatchError, Result},
     map::DefaultHasher,
-    memory::{Boxed, Shared, sync::Ordering},
+    memory::{Pool, Shared, sync::AtomicUsize},
     operator::{Operator, Sizing},
 };
 
@@ -46,8 +46,8 @@ const ROWS_PER_LOCK: usize = 4096;
 /// ```
 #[doc(alias = "HashedRelation")]
 pub struct Join<H: JoinHasher = DefaultHasher> {
-    /// Made at the start, so that no rival can keep the join from finishing.
-    pub(super) probe: Probe<H>,
+    /// The first probe. Its reserve is taken at the start, so that the join can always finish.
+    probe: Probe<H>,
 }
 
 impl<H: JoinHasher> Join<H> {
@@ -59,7 +59,7 @@ impl<H: JoinHasher> Join<H> {
     /// every later call returns too.
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.probe.common.build.feed(|build| build.push(key, value))
+        self.probe.join.build.feed(|build| build.push(key, value))
     }
 
     /// [Pushes](Self::push) each key and value in turn, and is faster.
@@ -76,7 +76,7 @@ impl<H: JoinHasher> Join<H> {
         loop {
             let before = applied;
             let some = rows.by_ref().take(ROWS_PER_LOCK);
-            let pushed = self.probe.common.build.feed(|build| build.push_batch(some, &mut applied));
+            let pushed = self.probe.join.build.feed(|build| build.push_batch(some, &mut applied));
             if pushed.is_err() || applied - before < ROWS_PER_LOCK {
                 return pushed.map_err(|error| BatchError { applied, error });
             }
@@ -103,168 +103,90 @@ impl<H: JoinHasher> Join<H> {
     ///
     /// A failure of the store.
     pub fn finish(mut self) -> Result<Probe<H>> {
-        self.probe.keys_unique = self.probe.common.build.call(|build| build.seal())?;
+        self.probe.keys_unique = self.probe.join.build.call(|build| build.seal())?;
         Ok(self.probe)
-    }
-}
-
-/// Joins batches of rows with the build side of a [`Join`], from [`Join::finish`].
-///
-/// The whole answer is what its [`matches`](Self::matches) cursors give, and then what
-/// [`finish`](Self::finish) gives for the rows that they deferred.
-///
-/// ```
-/// use spillmap::{Answer, Join, JoinKind};
-///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
-/// let rows = |start: u32| (start..start + 1000).map(|key| (key.to_le_bytes(), b""));
-/// let mut join = Join::new(&pool, &spill, JoinKind::Inner)?;
-/// (0..100).try_for_each(|batch| join.push_batch(rows(batch * 1000)))?;
-///
-/// let (mut probe, mut pairs) = (join.finish()?, 0);
-/// for batch in 0..100 {
-///     let mut matches = probe.matches(rows(batch * 1000));
-///     while let Some(answer) = matches.next_answer()? {
-///         match answer {
-///             Answer::Row(_) => pairs += 1,
-///             Answer::Deferred(_) => {} // `finish` answers these.
-///         }
-///     }
-/// }
-/// let mut remaining = probe.finish()?;
-/// while remaining.next_row()?.is_some() {
-///     pairs += 1;
-/// }
-/// assert_eq!(pairs, 100_000);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-///
-/// A program that does not expect deferred rows does not compile:
-///
-/// ```compile_fail,E0004
-/// fn count(probe: &mut spillmap::Probe) -> Result<u32, spillmap::Error> {
-///     let (mut matches, mut pairs) = (probe.matches([("pear", "3")]), 0);
-///     while let Some(answer) = matches.next_answer()? {
-///         match answer {
-///             spillmap::Answer::Row(_) => pairs += 1,
-///         }
-///     }
-///     Ok(pairs)
-/// }
-/// ```
-#[must_use = "deferred rows are answered only by `finish`"]
-pub struct Probe<H: JoinHasher = DefaultHasher> {
-    pub(super) common: Shared<Common<H>>,
-    pub(super) worker: Operator<Worker>,
-    pub(super) window: Boxed<Window>,
-    /// Whether the last `Matches` has yet to reach its end.
-    pub(super) is_in_batch: bool,
-    keys_unique: Option<bool>,
-}
-
-impl<H: JoinHasher> Probe<H> {
-    pub(super) fn reserve(sizing: &Sizing) -> usize {
-        Operator::<Worker>::BYTES + Worker::reserve(sizing) + Window::reserve(sizing)
-    }
-
-    #[inline(never)]
-    pub(super) fn new(common: Shared<Common<H>>, keys_unique: Option<bool>) -> Result<Self> {
-        let Common { pool, spill, name, sizing, kind, .. } = &*common;
-        // The window is part of the reserve, but lives outside the cell.
-        let mut window = Err(Error::Poisoned);
-        let worker = Operator::new(pool, name, Self::reserve(sizing), |own| {
-            let worker = Worker::new(own, spill, sizing)?;
-            window = Ok(Window::new(own, sizing, *kind)?);
-            Ok(worker)
-        })?;
-        let window = window?;
-        common.probes.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { common, worker, window, is_in_batch: false, keys_unique })
-    }
-
-    /// Whether no key was pushed twice. `None` if the build side was spilled before that was known.
-    pub fn keys_unique(&self) -> Option<bool> {
-        self.keys_unique
-    }
-
-    /// Another probe of the same build side, for another thread.
-    ///
-    /// Siblings never wait for each other to finish, and each answers only its own rows. The build
-    /// side is freed with the last of them.
-    ///
-    /// # Errors
-    ///
-    /// The pool's refusal of the sibling's reserve.
-    pub fn sibling(&self) -> Result<Self> {
-        Self::new(self.common.clone(), self.keys_unique)
-    }
-
-    /// Joins `rows` of keys and values, and gives the results that need not wait for
-    /// [`finish`](Self::finish). Batches of a few hundred rows or more are fastest.
-    ///
-    /// Read the cursor to its end, since it takes rows only as it is read. If it is dropped sooner
-    /// the answer can no longer be whole, so every later cursor of this probe fails with
-    /// [`Error::Abandoned`]. Siblings are not affected.
-    pub fn matches<I, K, V>(&mut self, rows: I) -> Matches<'_, I::IntoIter, H>
-    where
-        I: IntoIterator<Item = (K, V)>,
-        K: AsRef<[u8]>,
-        V: AsRef<[u8]>,
-    {
-        Matches { input: self.start_batch(rows.into_iter()), probe: self }
-    }
-
-    /// Joins `rows`, which are this probe's last or only ones, and gives every result that is left.
-    pub fn finish_with<I, K, V>(mut self, rows: I) -> Joined<I::IntoIter, H>
-    where
-        I: IntoIterator<Item = (K, V)>,
-        K: AsRef<[u8]>,
-        V: AsRef<[u8]>,
-    {
-        let input = Some(self.start_batch(rows.into_iter()));
-        Joined { input, remaining: Remaining { probe: Some(self) } }
-    }
-
-    fn start_batch<I: Iterator>(&mut self, rows: I) -> Input<I> {
-        self.fail_if_in_batch();
-        self.is_in_batch = true;
-        Input::new(rows)
-    }
-
-    /// Ends this probe's input, and gives the results that have had to wait.
-    ///
-    /// # Errors
-    ///
-    /// A failure of the store, or [`Error::Abandoned`] as in [`matches`](Self::matches).
-    pub fn finish(mut self) -> Result<Remaining<H>> {
-        self.fail_if_in_batch();
-        self.worker.call(|worker| worker.end_input(&self.common))?;
-        Ok(Remaining { probe: Some(self) })
-    }
-
-    fn fail_if_in_batch(&mut self) {
-        if self.is_in_batch {
-            self.window.abandon();
-            let _latched = self.worker.call(|_| Err::<(), _>(Error::Abandoned));
-        }
-    }
-}
-
-impl<H: JoinHasher> Drop for Probe<H> {
-    fn drop(&mut self) {
-        self.common.probes.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 impl<H: JoinHasher> fmt::Debug for Join<H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Join").field(&self.probe.common.build).finish()
+        f.debug_tuple("Join").field(&self.probe.join.build).finish()
     }
 }
 
-impl<H: JoinHasher> fmt::Debug for Probe<H> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Probe").field(&self.worker).finish()
+/// The options of a [`Join`].
+#[derive(Debug)]
+#[must_use]
+pub struct JoinBuilder<'a, H = DefaultHasher> {
+    pool: &'a Pool,
+    spill: &'a Spill,
+    kind: JoinKind,
+    hasher: H,
+    max_record: Option<usize>,
+    name: &'static str,
+}
+
+impl Join {
+    /// An empty join with the default options.
+    ///
+    /// # Errors
+    ///
+    /// As [`JoinBuilder::build`].
+    pub fn new(pool: &Pool, spill: &Spill, kind: JoinKind) -> Result<Self> {
+        Self::builder(pool, spill, kind).build()
+    }
+
+    /// Starts the options of a join in `pool`.
+    pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill, kind: JoinKind) -> JoinBuilder<'a> {
+        let hasher = DefaultHasher::of(pool);
+        JoinBuilder { pool, spill, kind, hasher, max_record: None, name: "join" }
+    }
+}
+
+impl<'a, H: JoinHasher> JoinBuilder<'a, H> {
+    /// The longest key and value together, on either side. The default is 1/64 of the limit, and
+    /// at most 1 MiB. Each probe reserves twice this, and a few blocks.
+    pub fn max_record_bytes(self, bytes: usize) -> Self {
+        Self { max_record: Some(bytes), ..self }
+    }
+
+    /// What the build side and each probe are called in [`Pool::usage`] and in errors. The
+    /// default is `"join"`.
+    pub fn name(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// The hash function. The default is [`DefaultHasher`], with the pool's seed.
+    pub fn hasher<G: JoinHasher>(self, hasher: G) -> JoinBuilder<'a, G> {
+        let Self { pool, spill, kind, max_record, name, .. } = self;
+        JoinBuilder { pool, spill, kind, hasher, max_record, name }
+    }
+
+    /// Makes the join, with all the memory that it and its first probe need in order to finish.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadOption`](crate::Error::BadOption),
+    /// [`Error::PoolTooSmall`](crate::Error::PoolTooSmall), or the pool's refusal of the reserve.
+    pub fn build(self) -> Result<Join<H>> {
+        Ok(Join { probe: Probe::new(self.build_side()?, None)? })
+    }
+
+    #[inline(never)] // So that its large frame has left the stack before the probe is made.
+    fn build_side(self) -> Result<Shared<SharedJoin<H>>> {
+        let Self { pool, spill, kind, hasher, max_record, name } = self;
+        let reserve = |sizing: &Sizing| {
+            size_of::<SharedJoin<H>>()
+                + BuildSide::<H>::reserve(sizing)
+                + Probe::<H>::reserve(sizing)
+        };
+        let sizing = Sizing::admit(pool, spill, max_record, reserve)?;
+        let build = Operator::new(pool, name, BuildSide::<H>::reserve(&sizing), |own| {
+            BuildSide::new(own, spill, &sizing, kind, hasher.clone())
+        })?;
+        let (probes, spill) = (AtomicUsize::new(0), spill.clone());
+        let join =
+            SharedJoin { build, kind, hasher, sizing, name, probes, pool: pool.clone(), spill };
+        Shared::new(join, pool)
     }
 }

@@ -1,12 +1,12 @@
 //! The probe rows that are being answered, and the two ways to answer them: by looking them up in
-//! a table, or by scanning a run of build rows past them.
+//! a table, or by a nested loop that scans a run of build rows.
 //!
-//! A window is outside every cell and borrows from none, so that any table can be taken away
-//! while the caller holds a result.
+//! A batch holds copies, and is outside every cell. So a table can be spilled while the caller
+//! holds a result.
 
 use core::{iter, mem};
 
-use super::{JoinKind, Row};
+use super::kind::{JoinKind, Row};
 use crate::{
     block::{Frame, FrameBuffer, Variable},
     bytes::{array_at, equal},
@@ -17,7 +17,7 @@ use crate::{
     partition::{PartitionReader, Rows},
 };
 
-pub(super) struct Window {
+pub(super) struct Batch {
     kind: JoinKind,
     pub(super) probe: PartitionReader<Variable>,
     /// Reads build rows. After a lookup its buffer holds the answers instead.
@@ -46,7 +46,7 @@ enum State {
         skip: usize,
     },
     /// After a scan: `matched` says which probe rows are results by themselves.
-    Sweep {
+    Unpaired {
         next: Position,
     },
 }
@@ -91,7 +91,7 @@ struct Pause {
 /// Why a lookup stops before the last probe row: the buffer has no room for another answer.
 struct AnswersFull;
 
-impl Window {
+impl Batch {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         size_of::<Self>() + 2 * sizing.buffer_bytes + sizing.block / 8
     }
@@ -100,11 +100,8 @@ impl Window {
     pub(super) fn new(pool: &Pool, sizing: &Sizing, kind: JoinKind) -> Result<Boxed<Self>> {
         let reader = || sizing.buffer(pool).map(PartitionReader::new);
         let (probe, build, matched) = (reader()?, reader()?, pool.page(sizing.block / 8)?);
-        let state = State::Idle;
-        Boxed::new(
-            pool,
-            Self { kind, probe, build, state, matched, answered: 0, pause: None, deferred: 0 },
-        )
+        let (state, pause, deferred) = (State::Idle, None, 0);
+        Boxed::new(pool, Self { kind, probe, build, state, matched, answered: 0, pause, deferred })
     }
 
     /// Moves to the next result, if there is one without more input.
@@ -115,7 +112,7 @@ impl Window {
     }
 
     fn seek_further(&mut self) -> bool {
-        if self.seek_in_scan() || self.seek_in_sweep() {
+        if self.seek_in_scan() || self.seek_unpaired() {
             return true;
         }
         if !self.is_scanning() {
@@ -133,25 +130,23 @@ impl Window {
             State::Answers => {
                 let answer = self.build.frames_mut().pop()?;
                 let key = u32::from_ne_bytes(array_at(answer.key, 0));
-                (
-                    self.probe.frames().at(key as usize >> 1)?.0,
-                    (key & 1 == 1).then_some(answer.value),
-                )
+                let (probe, _) = self.probe.frames().at(key as usize >> 1)?;
+                (probe, (key & 1 == 1).then_some(answer.value))
             }
             State::Scan { next, .. } => {
                 (next.next(self.probe.frames())?, Some(self.build.frames().peek()?.value))
             }
-            State::Sweep { next } => (next.next(self.probe.frames())?, None),
+            State::Unpaired { next } => (next.next(self.probe.frames())?, None),
         };
         Some(Row { key: probe.key, probe: probe.value, build })
     }
 
-    /// Withholds the results that are waiting.
+    /// Drops the results that are waiting, so that the next call reports the probe's failure.
     pub(super) fn abandon(&mut self) {
         (self.state, self.answered) = (State::Idle, 0);
     }
 
-    /// Answers as many probe rows as there is room for. If the window is paused, it was in `table`.
+    /// Answers as many probe rows as there is room for. A paused row goes on in `table`.
     pub(super) fn look_up(&mut self, table: &Table, hasher: &impl KeyHasher) {
         let (kind, rows, answers) = (self.kind, self.probe.frames(), self.build.frames_mut());
         let (answered, pause) = (&mut self.answered, &mut self.pause);
@@ -168,12 +163,8 @@ impl Window {
                 let has_room = match table.locate(hash, key).last {
                     Some(last) if kind.gives_pairs() => {
                         let start = || Pause { in_table: table.records.values(last), given: 0 };
-                        *pause = copy_values(
-                            table,
-                            pause.unwrap_or_else(start),
-                            answer_key(*answered, true),
-                            answers,
-                        );
+                        let start = pause.unwrap_or_else(start);
+                        *pause = copy_values(table, start, answer_key(*answered, true), answers);
                         pause.is_none()
                     }
                     last => {
@@ -218,7 +209,7 @@ impl Window {
 
     /// Says that the scanned run has no more rows.
     pub(super) fn end_scan(&mut self) {
-        self.state = State::Sweep { next: Position::default() };
+        self.state = State::Unpaired { next: Position::default() };
     }
 
     fn seek_in_scan(&mut self) -> bool {
@@ -250,8 +241,8 @@ impl Window {
         false
     }
 
-    fn seek_in_sweep(&mut self) -> bool {
-        let State::Sweep { next } = &mut self.state else { return false };
+    fn seek_unpaired(&mut self) -> bool {
+        let State::Unpaired { next } = &mut self.state else { return false };
         while next.offset < self.answered {
             let (byte, bit) = next.bit();
             if self.kind.gives_alone(self.matched[byte] & bit != 0) {
