@@ -1,4 +1,12 @@
 //! The destructive iterator of a map.
+//!
+//! ```text
+//!  read, and freed │ lent to the caller │ in memory │ spilled last │ spilled first
+//!                                        ◄── a reclaim spills from this end
+//! ```
+//!
+//! The page that is being read is outside the operator's cell, so a reclaim on another thread never
+//! frees what the caller borrows.
 
 use core::{fmt, mem};
 

@@ -1,5 +1,10 @@
-//! A stack of runs. Each run starts with where the one below it is, so any number of runs takes
-//! the same memory.
+//! A stack of runs on one tape. Each run starts with a link to the one below it, so any number of
+//! runs takes the same memory.
+//!
+//! ```text
+//! | link, rows | link, rows | link, rows |
+//!   ^------------'  ^---------'  ^-------- top
+//! ```
 
 use super::{Coder, Frame, Output, Run, RunReader, RunWriter, Spill, Tape, Variable};
 use crate::{

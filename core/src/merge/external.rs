@@ -2,7 +2,7 @@
 
 use core::mem;
 
-use super::{Order, SortBuffer, in_table::SortedTable, merger::Merger};
+use super::{Order, SortBuffer, merger::Merger, words::SortedWords};
 use crate::{
     block::{Coder, Frame, FrameBuffer, Spill, Variable},
     error::Result,
@@ -11,11 +11,10 @@ use crate::{
 };
 
 enum Stage {
+    /// The buffer is not sorted, and no merge has begun.
     Filling,
     /// Nothing was spilled, so the buffer itself is read.
-    ReadingBuffer(SortedTable),
-    /// Everything is in runs, and merging has not begun.
-    Spilled,
+    ReadingBuffer(SortedWords),
     Merging,
 }
 
@@ -66,6 +65,7 @@ impl ExternalSort {
         request: Request,
         coder: &mut Coder,
     ) -> Result<()> {
+        debug_assert!(matches!(self.stage, Stage::Filling), "input has ended");
         self.buffer.push(frame.key, frame.value, request).or_else(|_| self.overflow(frame, coder))
     }
 
@@ -78,12 +78,9 @@ impl ExternalSort {
             self.buffer.shrink();
             self.buffer.push(frame.key, frame.value, Request::IfFree)
         });
-        pushed.or_else(|_| self.spill_alone(frame, coder))
-    }
-
-    #[inline(never)]
-    fn spill_alone(&mut self, frame: Frame<'_>, coder: &mut Coder) -> Result<()> {
-        self.merger.add_run(coder, &mut self.block, frame.record_bytes(), |run| run.push(frame))
+        // A record that not even an empty buffer can hold becomes a run of its own.
+        let bytes = frame.record_bytes();
+        pushed.or_else(|_| self.merger.add_run(coder, &mut self.block, bytes, |r| r.push(frame)))
     }
 
     /// Writes what the buffer has not given out yet as a run, and empties it for reuse.
@@ -92,18 +89,15 @@ impl ExternalSort {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let sorted = match mem::replace(&mut self.stage, Stage::Spilled) {
+        let sorted = match mem::replace(&mut self.stage, Stage::Filling) {
             Stage::ReadingBuffer(rest) => rest,
-            stage => {
-                self.stage = stage;
-                SortedTable::sort(&mut self.buffer, &self.order)
-            }
+            _ => SortedWords::sort(&mut self.buffer, &self.order),
         };
         self.write_run(sorted, coder)
     }
 
     #[inline(never)]
-    fn write_run(&mut self, mut sorted: SortedTable, coder: &mut Coder) -> Result<()> {
+    fn write_run(&mut self, mut sorted: SortedWords, coder: &mut Coder) -> Result<()> {
         self.merger.add_run(coder, &mut self.block, self.buffer.records.largest(), |run| {
             while let Some(frame) = sorted.next(&self.buffer) {
                 run.push(frame)?;
@@ -129,7 +123,7 @@ impl ExternalSort {
     /// The next record in order. The first call ends the filling.
     #[inline]
     pub(crate) fn next(&mut self, coder: &mut Coder) -> Result<Option<Frame<'_>>> {
-        if matches!(self.stage, Stage::Filling | Stage::Spilled) {
+        if matches!(self.stage, Stage::Filling) {
             self.start_reading(coder)?;
         }
         match &mut self.stage {
@@ -141,7 +135,7 @@ impl ExternalSort {
     #[cold]
     fn start_reading(&mut self, coder: &mut Coder) -> Result<()> {
         if self.merger.run_count() == 0 {
-            self.stage = Stage::ReadingBuffer(SortedTable::sort(&mut self.buffer, &self.order));
+            self.stage = Stage::ReadingBuffer(SortedWords::sort(&mut self.buffer, &self.order));
             return Ok(());
         }
         self.spill_buffer(coder)?;

@@ -1,8 +1,14 @@
 //! Merges any number of sorted runs, stably, in fixed memory.
 //!
-//! The runs are on two stacks that face each other: from the bottom of one over both tops to the
-//! bottom of the other, they go from oldest to newest. A pass merges neighbours from one stack
-//! onto the other, and stops as soon as one last merge can take all that are left.
+//! The runs are on two stacks that face each other. A pass merges neighbours from the top of one
+//! onto the top of the other, which keeps them in the order of their age. Passes stop as soon as
+//! one last merge can take all that are left.
+//!
+//! ```text
+//!   oldest                                   newest
+//!   | run | run | run | ->         <- | run | run |
+//!   OLDER                                     NEWER
+//! ```
 
 use core::mem;
 
@@ -26,9 +32,9 @@ const NEWER: usize = 1;
 struct Source {
     reader: RunReader<Variable>,
     stack: usize,
-    /// Orders the next record ahead of a comparison of keys. Highest at the end of the run.
+    /// The first bytes of the next key, which settle most comparisons. All ones at the run's end.
     prefix: u64,
-    /// The source that lost at the tournament's node of this number.
+    /// The tree's node of this source's number: the source that lost there.
     loser: usize,
 }
 
@@ -38,7 +44,8 @@ impl Source {
     }
 }
 
-/// A tournament between the next records of several runs, oldest first.
+/// A tree of losers over the next records of several runs, oldest first. Each node keeps the loser
+/// of its match, so a source with a new record is compared only with the nodes above it.
 #[derive(Default)]
 struct Tournament {
     sources: PoolVec<Source>,
@@ -73,10 +80,8 @@ impl Merger {
             let _fits = sources.push(Source::new(sizing.buffer(pool)?));
         }
         let tournament = Tournament { sources, ..Tournament::default() };
-        Boxed::new(
-            pool,
-            Self { stacks, tournament, largest: 0, block: sizing.block, pool: pool.clone() },
-        )
+        let block = sizing.block;
+        Boxed::new(pool, Self { stacks, tournament, largest: 0, block, pool: pool.clone() })
     }
 
     pub(super) fn idle_buffer(&mut self) -> &mut FrameBuffer<Variable> {
@@ -95,6 +100,7 @@ impl Merger {
         largest: usize,
         write: impl FnOnce(&mut NewRun<'_>) -> Result<()>,
     ) -> Result<()> {
+        debug_assert_eq!(self.stacks[NEWER].len(), 0, "no pass has run, so this one is the newest");
         self.largest = self.largest.max(largest);
         self.stacks[OLDER].push(coder, buffer, write)
     }

@@ -133,16 +133,8 @@ impl Sorter {
 
 impl Sorting {
     fn reserve(sizing: &Sizing) -> usize {
-        let boxes = size_of::<Coder>() + size_of::<Option<SortBuffer>>();
-        [
-            Operator::<Self>::BYTES,
-            boxes,
-            ExternalSort::reserve(sizing),
-            sizing.coder_bytes,
-            sizing.buffer_bytes,
-        ]
-        .iter()
-        .sum()
+        let boxes = Operator::<Self>::BYTES + size_of::<Coder>() + size_of::<Option<SortBuffer>>();
+        [boxes, ExternalSort::reserve(sizing), sizing.coder_bytes, sizing.buffer_bytes].iter().sum()
     }
 
     #[inline]

@@ -1,8 +1,12 @@
-//! Sorts a table without moving a record or taking memory: its index becomes an array of words,
-//! one for each key.
+//! Sorts a buffer without moving a record or taking memory, through one word for each key.
 //!
-//! A word's low bits are a record's address. Addresses rise with time, so they break ties stably.
-//! In byte order the high bits hold a few bytes of the key, and most comparisons read no record.
+//! ```text
+//! | a few bytes of the key | unused | bytes left (3 bits) | the record's address |
+//! ```
+//!
+//! Sorting the words as numbers sorts the records by those bytes, and reads no record. Addresses
+//! rise with time, so equal keys stay in order. Words that tie while their keys go on get the keys'
+//! next bytes, and are sorted again.
 
 use super::{
     SortBuffer,
@@ -22,17 +26,17 @@ const LEVELS: usize = 8;
 /// A word says how many bytes of the key are left, up to one more than it holds.
 const LEFT_BITS: u32 = 3;
 
-/// A place in a sorted table.
-pub(super) struct SortedTable {
+/// The place of the next record in a sorted buffer.
+pub(super) struct SortedWords {
     layout: WordLayout,
     next_word: usize,
     values: ValueCursor,
 }
 
-impl SortedTable {
+impl SortedWords {
     #[inline(never)]
-    pub(super) fn sort(table: &mut SortBuffer, order: &Order) -> Self {
-        let (words, records) = (&mut table.words.view_mut()[..table.keys], &table.records);
+    pub(super) fn sort(buffer: &mut SortBuffer, order: &Order) -> Self {
+        let (words, records) = (&mut buffer.words.view_mut()[..buffer.keys], &buffer.records);
         let layout = WordLayout::new(records.address_bits());
         let lasts = records.iter().filter(|(_, record)| record.is_last());
         words.iter_mut().zip(lasts).for_each(|(word, (address, _))| *word = address.0);
@@ -50,16 +54,16 @@ impl SortedTable {
     }
 
     #[inline]
-    pub(super) fn next<'a>(&mut self, table: &'a SortBuffer) -> Option<Frame<'a>> {
-        if self.values.address().is_none() && self.next_word < table.keys {
-            let address = |position| self.layout.address(table.words.view()[position]);
-            if self.next_word + LOOKAHEAD < table.keys {
-                table.records.prefetch(address(self.next_word + LOOKAHEAD));
+    pub(super) fn next<'a>(&mut self, buffer: &'a SortBuffer) -> Option<Frame<'a>> {
+        if self.values.address().is_none() && self.next_word < buffer.keys {
+            let address = |position| self.layout.address(buffer.words.view()[position]);
+            if self.next_word + LOOKAHEAD < buffer.keys {
+                buffer.records.prefetch(address(self.next_word + LOOKAHEAD));
             }
-            self.values = table.records.values(address(self.next_word));
+            self.values = buffer.records.values(address(self.next_word));
             self.next_word += 1;
         }
-        self.values.next(&table.records).map(|record| Frame::new(record.key(), record.value()))
+        self.values.next(&buffer.records).map(|record| Frame::new(record.key(), record.value()))
     }
 }
 
