@@ -3,9 +3,9 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 #[cfg(feature = "encrypt")]
+use super::cipher::{Cipher, EncryptionKey};
 use super::{
     Compression,
-    cipher::{Cipher, EncryptionKey},
     compression::Compressor,
     format::{CHECKSUM_BYTES, HEADER_BYTES, NONCE_BYTES, TAG_BYTES},
     secrecy::admit_key,
