@@ -81,6 +81,9 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_debug_implementations, unreachable_pub)]
 
+#[macro_use]
+mod debug;
+
 mod aggregate;
 mod block;
 mod buffer;

@@ -1,7 +1,5 @@
 //! Keys, and the encryption of one block with XChaCha20-Poly1305.
 
-use core::fmt;
-
 use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305, aead::inout::InOutBuf};
 
 use super::format::{HEADER_BYTES, NONCE_BYTES, TAG_BYTES};
@@ -54,11 +52,7 @@ impl EncryptionKey {
     }
 }
 
-impl fmt::Debug for EncryptionKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EncryptionKey").finish_non_exhaustive()
-    }
-}
+opaque_debug!(EncryptionKey);
 
 struct Counted {
     key: EncryptionKey,

@@ -5,8 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 #[cfg(feature = "encrypt")]
 use super::cipher::{Cipher, EncryptionKey};
 use super::{
-    Compression,
-    compression::Compressor,
+    compression::{Compression, Compressor},
     format::{CHECKSUM_BYTES, HEADER_BYTES, NONCE_BYTES, TAG_BYTES},
     secrecy::admit_key,
 };

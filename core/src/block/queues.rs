@@ -1,8 +1,8 @@
 //! Double-ended queues of numbered blocks on one tape. Each block links to the next, so a queue
 //! takes a few words of memory however long it is.
 //!
-//! The tape is cut into rooms of one size, each of which holds blocks of one queue. A room that has
-//! been popped goes on a free list, which is threaded through the rooms themselves.
+//! The tape is cut into segments of one size, each of which holds blocks of one queue. A segment
+//! whose blocks have been popped goes on a free list, which is threaded through the segments.
 
 use core::ops::Range;
 
@@ -17,8 +17,8 @@ use crate::{
     memory::{Boxed, Pool, PoolVec},
 };
 
-/// How many of the longest blocks fit a room. Less than one of them goes unused.
-const BLOCKS_PER_ROOM: u64 = 8;
+/// How many of the longest blocks fit a segment. Less than one of them goes unused.
+const BLOCKS_PER_SEGMENT: u64 = 8;
 
 /// Where a block is, and where the next one is or will be.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub(crate) struct Link {
 struct Queue {
     stream: u64,
     numbers: Range<u64>,
-    /// From the first block to the place of the next one appended, once the queue has a room.
+    /// From the first block to the place of the next one appended, once the queue has a segment.
     ends: Option<Link>,
 }
 
@@ -43,8 +43,9 @@ pub(crate) struct Queues {
     blocks: u64,
     /// How much to read before a header has told the length.
     guess: usize,
+    /// The free list: the stream that its links are written as, its length, and its head.
     free_stream: u64,
-    free_rooms: u64,
+    free_count: u64,
     first_free: u64,
 }
 
@@ -68,19 +69,9 @@ impl Queues {
         let mut queues = PoolVec::<Queue>::filled(pool, count)?;
         queues.iter_mut().for_each(|queue| queue.stream = tape.new_stream());
         let (guess, free_stream) = (coder.padded_len(0), tape.new_stream());
-        Boxed::new(
-            pool,
-            Self {
-                queues,
-                coder,
-                tape,
-                blocks: 0,
-                guess,
-                free_stream,
-                free_rooms: 0,
-                first_free: 0,
-            },
-        )
+        let (blocks, free_count, first_free) = (0, 0, 0);
+        let this = Self { queues, coder, tape, blocks, guess, free_stream, free_count, first_free };
+        Boxed::new(pool, this)
     }
 
     /// The numbers of a queue's blocks.
@@ -94,23 +85,23 @@ impl Queues {
         let numbers = if numbers.is_empty() { number..number } else { numbers.clone() };
         let mut ends = match ends {
             Some(ends) => ends,
-            None => self.take_room().map(|room| Link { position: room, next: room })?,
+            None => self.take_segment().map(|segment| Link { position: segment, next: segment })?,
         };
-        // Taking a room uses the coder, so it is decided before the packed length is known.
+        // Taking a segment uses the coder, so it is decided before the packed length is known.
         let most = self.coder.padded_len(payload.len()) as u64;
-        let room_bytes = self.room_bytes();
+        let segment_bytes = self.segment_bytes();
         let (link, packed);
         if number == numbers.end {
-            let is_full = ends.next % room_bytes + most + self.longest_block() > room_bytes;
-            let room = is_full.then(|| self.take_room()).transpose()?;
+            let is_full = ends.next % segment_bytes + most + self.longest_block() > segment_bytes;
+            let segment = is_full.then(|| self.take_segment()).transpose()?;
             packed = self.coder.pack(payload);
-            let next = room.unwrap_or(ends.next + packed.padded_len as u64);
+            let next = segment.unwrap_or(ends.next + packed.padded_len as u64);
             link = Link { position: ends.next, next };
             ends.next = next;
         } else {
             debug_assert_eq!(number + 1, numbers.start);
-            let fits = ends.position % room_bytes >= most;
-            let end = if fits { ends.position } else { self.take_room()? + room_bytes };
+            let fits = ends.position % segment_bytes >= most;
+            let end = if fits { ends.position } else { self.take_segment()? + segment_bytes };
             packed = self.coder.pack(payload);
             link = Link { position: end - packed.padded_len as u64, next: ends.position };
             ends.position = link.position;
@@ -144,16 +135,16 @@ impl Queues {
         queue.numbers.start += 1;
         queue.ends = queue.ends.map(|ends| Link { position: first.next, ..ends });
         self.blocks -= 1;
-        let room = |position| position - position % self.room_bytes();
+        let segment = |position| position - position % self.segment_bytes();
         if self.blocks == 0 {
             self.queues.iter_mut().for_each(|queue| queue.ends = None);
-            (self.first_free, self.free_rooms) = (0, 0);
+            (self.first_free, self.free_count) = (0, 0);
             self.tape.truncate(0);
-        } else if room(first.position) != room(first.next) {
-            let link = Link { position: room(first.position), next: self.first_free };
+        } else if segment(first.position) != segment(first.next) {
+            let link = Link { position: segment(first.position), next: self.first_free };
             let packed = self.coder.pack(&[]);
-            self.write(packed, self.free_stream, self.free_rooms, link)?;
-            (self.first_free, self.free_rooms) = (link.position, self.free_rooms + 1);
+            self.write(packed, self.free_stream, self.free_count, link)?;
+            (self.first_free, self.free_count) = (link.position, self.free_count + 1);
         }
         Ok(())
     }
@@ -162,19 +153,19 @@ impl Queues {
         self.coder.padded_len(self.coder.max_payload()) as u64
     }
 
-    fn room_bytes(&self) -> u64 {
-        self.longest_block() * BLOCKS_PER_ROOM
+    fn segment_bytes(&self) -> u64 {
+        self.longest_block() * BLOCKS_PER_SEGMENT
     }
 
-    fn take_room(&mut self) -> Result<u64> {
-        let Some(remaining) = self.free_rooms.checked_sub(1) else {
-            return Ok(self.tape.extend(self.room_bytes(), 1));
+    fn take_segment(&mut self) -> Result<u64> {
+        let Some(remaining) = self.free_count.checked_sub(1) else {
+            return Ok(self.tape.extend(self.segment_bytes(), 1));
         };
-        let (room, len) = (self.first_free, self.coder.padded_len(0));
-        fetch(&mut self.coder, &self.tape, room, len)?;
+        let (segment, len) = (self.first_free, self.coder.padded_len(0));
+        fetch(&mut self.coder, &self.tape, segment, len)?;
         (_, self.first_free) = self.open(self.free_stream, remaining, &mut [])?;
-        self.free_rooms = remaining;
-        Ok(room)
+        self.free_count = remaining;
+        Ok(segment)
     }
 
     fn write(&mut self, packed: Packed<'_>, stream: u64, sequence: u64, link: Link) -> Result<()> {

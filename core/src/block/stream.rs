@@ -4,7 +4,8 @@
 //! if the streams have the same number.
 
 use super::{
-    Codec, Coder,
+    codec::Codec,
+    coder::Coder,
     format::{HEADER_BYTES, Label},
 };
 use crate::{
@@ -88,7 +89,7 @@ impl Source for &[u8] {
 /// A place in a stream, for writing or for reading.
 pub(crate) struct Stream {
     coder: Coder,
-    /// What the next block must say, but for `is_last`, which is the previous block's.
+    /// The label of the next block. Only `is_last` is that of the previous one.
     label: Label,
     /// How much of the next block is in the coder's inbox, so that a read can be resumed.
     received: usize,

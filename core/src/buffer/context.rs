@@ -1,15 +1,15 @@
 //! [`BufferContext`], and the guards through which its bytes are reached.
 
 use core::{
-    fmt,
+    fmt, mem,
     ops::Deref,
     pin::Pin,
     task::{Context, Poll},
 };
 
 use super::{
-    SpillStatus,
     counted::{Counted, Reference},
+    state::SpillStatus,
 };
 use crate::{
     error::{Error, Refused, Result, require},
@@ -70,7 +70,7 @@ impl BufferContext {
     /// the context's own 200 bytes or so.
     pub fn new(
         pool: &Pool,
-        page: Page,
+        mut page: Page,
         len: usize,
         index: u64,
         subpartition: usize,
@@ -80,7 +80,7 @@ impl BufferContext {
         match made {
             Ok(counted) => {
                 let mut buffer = Self { counted, label: Label { len, index, subpartition } };
-                buffer.replace_page(page);
+                buffer.swap_page(&mut page);
                 Ok(buffer)
             }
             Err(error) => Err(Refused { value: page, error }),
@@ -150,7 +150,7 @@ impl BufferContext {
         self.counted.acquire().map(|reference| self.guard(reference)).ok_or(Error::Released)
     }
 
-    /// Makes it as new, unless it has a guard or another handle. Says whether it did.
+    /// Resets the count and the marks, unless a guard or another handle lives. Says whether it did.
     pub(crate) fn renew(&mut self) -> bool {
         self.counted.renew()
     }
@@ -159,16 +159,16 @@ impl BufferContext {
         self.label = Label { len, index, subpartition };
     }
 
-    /// The whole page of a context that is as new.
+    /// The whole page, or nothing while a guard or another handle lives.
     #[inline]
     pub(crate) fn page_mut(&mut self) -> &mut [u8] {
         self.counted.page_mut().map(|page| &mut page[..]).unwrap_or_default()
     }
 
-    /// Frees the page of a context that is as new, and puts `page` in its place.
-    pub(crate) fn replace_page(&mut self, page: Page) {
+    /// Exchanges its page with `page`. No guard or other handle may live.
+    pub(crate) fn swap_page(&mut self, page: &mut Page) {
         if let Some(old) = self.counted.page_mut() {
-            *old = page;
+            mem::swap(old, page);
         }
     }
 
@@ -256,7 +256,7 @@ impl Future for SpillEnd {
     type Output = SpillStatus;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<SpillStatus> {
-        // The waker is in place before the look, so an end in between finds it.
+        // The waker is stored before the status is read, so a spill that ends in between wakes it.
         self.0.replace_waker(Some(context.waker().clone()));
         match self.0.state().spill_status() {
             None | Some(SpillStatus::Pending) => Poll::Pending,
@@ -268,8 +268,4 @@ impl Future for SpillEnd {
     }
 }
 
-impl fmt::Debug for SpillEnd {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SpillEnd").field(&self.0.state().spill_status()).finish()
-    }
-}
+opaque_debug!(SpillEnd);

@@ -92,7 +92,7 @@ impl Counted {
         word.load(Ordering::Acquire) & bit != 0
     }
 
-    /// Says whether the mark is new.
+    /// Marks the buffer as consumed by `id`, and says whether it was not before.
     pub(super) fn mark_consumed(&self, id: u8) -> bool {
         let (word, bit) = self.consumed_bit(id);
         word.fetch_or(bit, Ordering::AcqRel) & bit == 0
@@ -121,7 +121,7 @@ impl Counted {
     }
 }
 
-/// One of the count.
+/// One reference to a buffer. Dropping it lowers the count, and frees the page at zero.
 pub(super) struct Reference {
     counted: Counted,
     /// For a spill's reference, how the spill ends when this is dropped.

@@ -58,6 +58,7 @@ impl State {
 
     /// Undoes `acquire`, or ends a spill with `outcome`.
     pub(super) fn give_back(self, outcome: Option<SpillStatus>) -> Self {
+        debug_assert!(self.references() > usize::from(!self.is_released()));
         let mark =
             outcome.map_or(0, |end| if end == SpillStatus::Stored { STORED } else { FAILED });
         Self((self.0 - REFERENCE) | mark)

@@ -1,10 +1,11 @@
 //! The options of an exchange, and the sizes that follow from them.
 
 use super::{
-    Exchange, ExchangeStrategy, ExchangeWriter,
-    book::{TOO_FEW_BUFFERS, floor},
-    hub::Hub,
-    strategy::{Percentages, Policy},
+    handle::Exchange,
+    sizes::{Sizes, TOO_FEW_BUFFERS, reserved_buffers},
+    state::ExchangeState,
+    strategy::{ExchangeStrategy, Policy},
+    writer::ExchangeWriter,
 };
 use crate::{
     block::Spill,
@@ -14,15 +15,34 @@ use crate::{
 
 const MAX_BUFFERS: usize = 1 << 22;
 const MAX_BUFFER_BYTES: usize = 16 << 20;
-/// The default share is this part of the limit.
+/// By default the buffers take at most this part of the limit.
 const PART_OF_LIMIT: usize = 4;
 
-#[derive(Clone, Copy)]
-pub(super) struct Shape {
-    pub(super) subpartitions: usize,
-    /// The most buffers that the exchange may have.
-    pub(super) share: usize,
-    pub(super) buffer_bytes: usize,
+impl Exchange {
+    /// Makes an exchange with the default options, and its one writer.
+    ///
+    /// # Errors
+    ///
+    /// As [`ExchangeBuilder::build`].
+    pub fn new(pool: &Pool, spill: &Spill, subpartitions: usize) -> Result<(ExchangeWriter, Self)> {
+        Self::builder(pool, spill, subpartitions).build()
+    }
+
+    /// Starts the options of an exchange of 1 to 2<sup>20</sup> subpartitions.
+    pub fn builder(pool: &Pool, spill: &Spill, subpartitions: usize) -> ExchangeBuilder {
+        ExchangeBuilder {
+            pool: pool.clone(),
+            spill: spill.clone(),
+            subpartitions,
+            strategy: ExchangeStrategy::default(),
+            buffers: None,
+            buffer_bytes: None,
+            unspilled: 50,
+            in_use: 70,
+            evicted: 40,
+            name: "exchange",
+        }
+    }
 }
 
 /// The options of an [`Exchange`].
@@ -35,24 +55,13 @@ pub struct ExchangeBuilder {
     strategy: ExchangeStrategy,
     buffers: Option<usize>,
     buffer_bytes: Option<usize>,
-    percent: Percentages,
+    unspilled: u8,
+    in_use: u8,
+    evicted: u8,
     name: &'static str,
 }
 
 impl ExchangeBuilder {
-    pub(super) fn new(pool: &Pool, spill: &Spill, subpartitions: usize) -> Self {
-        Self {
-            pool: pool.clone(),
-            spill: spill.clone(),
-            subpartitions,
-            strategy: ExchangeStrategy::default(),
-            buffers: None,
-            buffer_bytes: None,
-            percent: Percentages { unspilled: 50, in_use: 70, evicted: 40 },
-            name: "exchange",
-        }
-    }
-
     /// The default is [`ExchangeStrategy::Full`].
     pub fn strategy(self, strategy: ExchangeStrategy) -> Self {
         Self { strategy, ..self }
@@ -77,18 +86,18 @@ impl ExchangeBuilder {
 
     /// How much of P is unspilled when [`ExchangeStrategy::Full`] spills: 1 to 100, by default 50.
     pub fn unspilled_percent(self, unspilled: u8) -> Self {
-        Self { percent: Percentages { unspilled, ..self.percent }, ..self }
+        Self { unspilled, ..self }
     }
 
     /// How much of P is in use when buffers are evicted: 1 to 100, by default 70.
     pub fn in_use_percent(self, in_use: u8) -> Self {
-        Self { percent: Percentages { in_use, ..self.percent }, ..self }
+        Self { in_use, ..self }
     }
 
     /// How much of P is then evicted: 1 to 100, by default 40. [`ExchangeStrategy::Full`] releases
     /// spilled buffers, and [`ExchangeStrategy::Selective`] spills unread ones.
     pub fn evicted_percent(self, evicted: u8) -> Self {
-        Self { percent: Percentages { evicted, ..self.percent }, ..self }
+        Self { evicted, ..self }
     }
 
     /// Its name in [`Pool::usage`] and in errors. The default is `"exchange"`.
@@ -105,13 +114,17 @@ impl ExchangeBuilder {
     pub fn build(self) -> Result<(ExchangeWriter, Exchange)> {
         self.check()?;
         let Self { pool, spill, .. } = &self;
-        let shape = self.shape_under(pool.admit(|limit| {
-            let shape = self.shape_under(limit);
-            Hub::bytes(spill, &shape).saturating_add(ExchangeWriter::bytes(&shape))
+        let sizes = self.sizes_under(pool.admit(|limit| {
+            let sizes = self.sizes_under(limit);
+            ExchangeState::bytes(spill, &sizes).saturating_add(ExchangeWriter::bytes(&sizes))
         })?);
-        let policy = Policy::new(self.strategy, self.percent, shape.share);
-        let hub = Hub::new(pool, spill, self.name, shape, policy)?;
-        Ok((ExchangeWriter::new(pool, hub.clone())?, Exchange { hub }))
+        let policy = Policy::new(
+            self.strategy,
+            [self.unspilled, self.in_use, self.evicted],
+            sizes.max_buffers,
+        );
+        let state = ExchangeState::new(pool, spill, self.name, sizes, policy)?;
+        Ok((ExchangeWriter::new(pool, state.clone())?, Exchange { state }))
     }
 
     fn check(&self) -> Result<()> {
@@ -119,27 +132,23 @@ impl ExchangeBuilder {
         require(valid, "subpartitions", "from 1 to 2^20")?;
         let valid = self.buffer_bytes.is_none_or(|bytes| (1..=MAX_BUFFER_BYTES).contains(&bytes));
         require(valid, "buffer_bytes", "from 1 byte to 16 MiB")?;
-        let Percentages { unspilled, in_use, evicted } = self.percent;
-        for (percent, option) in [
-            (unspilled, "unspilled_percent"),
-            (in_use, "in_use_percent"),
-            (evicted, "evicted_percent"),
-        ] {
-            require((1..=100).contains(&percent), option, "from 1 to 100")?;
-        }
+        require((1..=100).contains(&self.unspilled), "unspilled_percent", "from 1 to 100")?;
+        require((1..=100).contains(&self.in_use), "in_use_percent", "from 1 to 100")?;
+        require((1..=100).contains(&self.evicted), "evicted_percent", "from 1 to 100")?;
         match self.buffers {
-            Some(count) if count < floor(self.subpartitions, 0) => Err(TOO_FEW_BUFFERS),
+            Some(count) if count < reserved_buffers(self.subpartitions, 0) => Err(TOO_FEW_BUFFERS),
             count => require(count.unwrap_or(0) <= MAX_BUFFERS, "buffers", "at most 2^22"),
         }
     }
 
-    fn shape_under(&self, limit: usize) -> Shape {
+    fn sizes_under(&self, limit: usize) -> Sizes {
         let (subpartitions, budget) = (self.subpartitions, limit / PART_OF_LIMIT);
-        let fewest = floor(subpartitions, subpartitions + 1);
+        let fewest = reserved_buffers(subpartitions, subpartitions + 1);
         let fitting = 1 << (budget / fewest).clamp(256, 32 << 10).ilog2();
         let buffer_bytes = self.buffer_bytes.unwrap_or(fitting);
-        // Bookkeeping is taken at once for the whole share, so tiny buffers must not be too many.
-        let share = self.buffers.unwrap_or((budget / buffer_bytes.max(512)).min(1024).max(fewest));
-        Shape { subpartitions, share, buffer_bytes }
+        // Bookkeeping is taken at once for all of them, so tiny buffers must not be too many.
+        let max_buffers =
+            self.buffers.unwrap_or((budget / buffer_bytes.max(512)).min(1024).max(fewest));
+        Sizes { subpartitions, max_buffers, buffer_bytes }
     }
 }

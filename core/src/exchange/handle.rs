@@ -1,17 +1,9 @@
-//! [`Exchange`], the handle that makes readers, and the job that spills on the host's thread.
+//! [`Exchange`], the handle that makes readers and the spill job.
 
-use core::{
-    fmt, mem,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use core::fmt;
 
-use super::{ExchangeBuilder, ExchangeReader, ExchangeWriter, hub::Hub};
-use crate::{
-    block::Spill,
-    error::Result,
-    memory::{Pool, Shared},
-};
+use super::{job::SpillJob, reader::ExchangeReader, state::ExchangeState};
+use crate::{error::Result, memory::Shared};
 
 /// One producer's output, split into subpartitions, which consumers read in order while it is
 /// still being written. What does not fit its share of the pool goes to the store.
@@ -46,24 +38,10 @@ use crate::{
 #[derive(Clone)]
 #[doc(alias = "HsResultPartition", alias = "shuffle")]
 pub struct Exchange {
-    pub(super) hub: Shared<Hub>,
+    pub(super) state: Shared<ExchangeState>,
 }
 
 impl Exchange {
-    /// Makes an exchange with the default options, and its one writer.
-    ///
-    /// # Errors
-    ///
-    /// As [`ExchangeBuilder::build`].
-    pub fn new(pool: &Pool, spill: &Spill, subpartitions: usize) -> Result<(ExchangeWriter, Self)> {
-        Self::builder(pool, spill, subpartitions).build()
-    }
-
-    /// Starts the options of an exchange of 1 to 2<sup>20</sup> subpartitions.
-    pub fn builder(pool: &Pool, spill: &Spill, subpartitions: usize) -> ExchangeBuilder {
-        ExchangeBuilder::new(pool, spill, subpartitions)
-    }
-
     /// A reader at the start of a subpartition. It adds one buffer to the reserve while it lives.
     ///
     /// # Errors
@@ -75,81 +53,37 @@ impl Exchange {
     /// - The pool's refusal of that buffer, unless no other reader lives.
     /// - An earlier failure of the store.
     pub fn reader(&self, subpartition: usize) -> Result<ExchangeReader> {
-        ExchangeReader::new(self.hub.clone(), subpartition)
+        ExchangeReader::new(self.state.clone(), subpartition)
     }
 
     /// Moves the strategy's spills out of the writer's calls, into a job for the host to run.
     /// `None` while there is such a job already.
     pub fn spill_job(&self) -> Option<SpillJob> {
-        let is_first = self.hub.desk.book(|book| {
-            let is_first = book.job.is_none();
-            book.job.get_or_insert(None);
-            is_first
-        });
-        is_first.then(|| SpillJob { hub: self.hub.clone() })
+        SpillJob::new(&self.state)
     }
 
     /// The size of a buffer, and so of the longest write.
     pub fn buffer_bytes(&self) -> usize {
-        self.hub.shape.buffer_bytes
+        self.state.sizes.buffer_bytes
     }
 
     /// The bytes that readers have got straight from memory.
     pub fn bytes_from_memory(&self) -> u64 {
-        self.hub.desk.book(|book| book.bytes_from_memory)
+        self.state.index.with(|index| index.bytes_from_memory)
     }
 
     /// The bytes that readers have got from the store.
     pub fn bytes_from_store(&self) -> u64 {
-        self.hub.desk.book(|book| book.bytes_from_store)
+        self.state.index.with(|index| index.bytes_from_store)
     }
 }
 
 impl fmt::Debug for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Exchange")
-            .field("subpartitions", &self.hub.shape.subpartitions)
-            .field("buffers", &self.hub.shape.share)
+            .field("subpartitions", &self.state.sizes.subpartitions)
+            .field("buffers", &self.state.sizes.max_buffers)
             .field("buffer_bytes", &self.buffer_bytes())
             .finish_non_exhaustive()
-    }
-}
-
-/// An exchange's spills, from [`Exchange::spill_job`], as a future for a thread that may do I/O.
-///
-/// It ends when the writer has, or with a failure of the store. A writer that runs out of buffers
-/// still spills for itself, and does all of it again once the job is dropped.
-#[must_use = "it spills only while it is polled"]
-pub struct SpillJob {
-    hub: Shared<Hub>,
-}
-
-impl Future for SpillJob {
-    type Output = Result<()>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        loop {
-            self.hub.run_spills()?;
-            let mut job = Some(Some(context.waker().clone()));
-            let (is_idle, has_ended) = self.hub.desk.book(|book| {
-                mem::swap(&mut book.job, &mut job);
-                book.check().map(|()| (book.spills_due == 0, book.end.is_some()))
-            })?;
-            if is_idle {
-                return if has_ended { Poll::Ready(Ok(())) } else { Poll::Pending };
-            }
-        }
-    }
-}
-
-impl Drop for SpillJob {
-    fn drop(&mut self) {
-        drop(self.hub.desk.book(|book| book.job.take()));
-    }
-}
-
-impl fmt::Debug for SpillJob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SpillJob").finish_non_exhaustive()
     }
 }

@@ -1,13 +1,13 @@
 //! Doubly linked lists that share a fixed array, so that no change to them allocates.
 
 use core::{
-    iter,
+    iter, mem,
     ops::{Index, IndexMut},
 };
 
 use crate::{
     error::Result,
-    memory::{Pool, PoolVec},
+    memory::{Pool, PoolVec, Request},
 };
 
 /// An element's place in the array. It is the element's until that is removed.
@@ -27,7 +27,7 @@ struct Node<T> {
     next: Option<Id>,
 }
 
-/// Places that are in no list hold the default value.
+/// The array. A place whose element was removed holds the default value, and is used again.
 pub(super) struct Nodes<T> {
     nodes: PoolVec<Node<T>>,
     first_free: Option<Id>,
@@ -37,32 +37,39 @@ impl<T: Default> Nodes<T> {
     pub(super) const BYTES_EACH: usize = size_of::<Node<T>>();
 
     pub(super) fn new(pool: &Pool, capacity: usize) -> Result<Self> {
-        let mut nodes = PoolVec::<Node<T>>::filled(pool, capacity)?;
-        let mut first_free = None;
-        for (id, node) in (0..).zip(nodes.iter_mut()) {
-            node.next = first_free.replace(id);
-        }
-        Ok(Self { nodes, first_free })
+        Ok(Self {
+            nodes: PoolVec::with_capacity(pool, capacity, Request::Required)?,
+            first_free: None,
+        })
     }
 
-    /// Appends a default element to `list`, unless the array is full.
-    pub(super) fn push(&mut self, list: &mut List) -> Option<Id> {
-        let id = self.first_free?;
+    /// Appends `value` to `list`. The array must have room.
+    pub(super) fn push(&mut self, list: &mut List, value: T) -> Id {
+        let id = self.first_free.unwrap_or(self.nodes.len() as Id);
+        if self.first_free.is_none() {
+            let has_room = self.nodes.push(Node::default()).is_ok();
+            debug_assert!(has_room);
+        }
         let previous = list.last.replace(id);
-        list.len += 1;
-        let node = &mut self.nodes[id as usize];
-        (self.first_free, node.previous) = (node.next.take(), previous);
+        let node = Node { value, previous, next: None };
+        self.first_free = mem::replace(&mut self.nodes[id as usize], node).next;
         *previous.map_or(&mut list.first, |id| &mut self.nodes[id as usize].next) = Some(id);
-        Some(id)
+        list.len += 1;
+        id
     }
 
     pub(super) fn remove(&mut self, list: &mut List, id: Id) -> T {
         let free = Node { next: self.first_free.replace(id), ..Node::default() };
-        let Node { value, previous, next } = core::mem::replace(&mut self.nodes[id as usize], free);
+        let Node { value, previous, next } = mem::replace(&mut self.nodes[id as usize], free);
         *previous.map_or(&mut list.first, |id| &mut self.nodes[id as usize].next) = next;
         *next.map_or(&mut list.last, |id| &mut self.nodes[id as usize].previous) = previous;
         list.len -= 1;
         value
+    }
+
+    /// Removes the first element of `list`.
+    pub(super) fn pop(&mut self, list: &mut List) -> Option<T> {
+        list.first.map(|id| self.remove(list, id))
     }
 
     pub(super) fn next(&self, id: Id) -> Option<Id> {

@@ -1,13 +1,13 @@
-//! A consumer's side.
+//! A consumer's side: it asks the index for its next buffer, and loads that if it is stored.
 
 use core::{
-    fmt, future,
+    future,
     task::{Context, Poll, Waker},
 };
 
 use super::{
-    book::{Found, Ticket},
-    hub::Hub,
+    index::{Found, ReaderId},
+    state::ExchangeState,
 };
 use crate::{buffer::BufferGuard, error::Result, memory::Shared};
 
@@ -16,15 +16,15 @@ use crate::{buffer::BufferGuard, error::Result, memory::Shared};
 /// A buffer comes from memory if it is still there, and otherwise the call reads it from the store.
 /// `spillmap_std::read` is the blocking form.
 pub struct ExchangeReader {
-    hub: Shared<Hub>,
-    ticket: Ticket,
+    state: Shared<ExchangeState>,
+    id: ReaderId,
 }
 
 impl ExchangeReader {
-    pub(super) fn new(hub: Shared<Hub>, subpartition: usize) -> Result<Self> {
-        let ticket = hub.desk.book(|book| book.seat(subpartition))?;
-        hub.reach_floor().inspect_err(|_| hub.desk.book(|book| book.cancel(ticket)))?;
-        Ok(Self { hub, ticket })
+    pub(super) fn new(state: Shared<ExchangeState>, subpartition: usize) -> Result<Self> {
+        let id = state.index.with(|index| index.add_reader(subpartition))?;
+        state.fill_reserve().inspect_err(|_| state.index.with(|index| index.cancel_reader(id)))?;
+        Ok(Self { state, id })
     }
 
     /// The next buffer, or `None` once the writer has finished and all is read.
@@ -49,33 +49,28 @@ impl ExchangeReader {
     pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<BufferGuard>>> {
         // A waker is cloned outside the lock, and only if it will be needed.
         let mut found = self.find(None)?;
-        if matches!(found, Found::Nothing) {
+        if matches!(found, Found::NotYet) {
             found = self.find(Some(context.waker().clone()))?;
         }
         match found {
             Found::InMemory(guard) => Poll::Ready(Ok(Some(guard))),
-            Found::InStore { index, position } => {
-                Poll::Ready(self.hub.load(self.ticket, index, position).map(Some))
+            Found::InStore { number, position } => {
+                Poll::Ready(self.state.load(self.id, number, position).map(Some))
             }
-            Found::Nothing => Poll::Pending,
+            Found::NotYet => Poll::Pending,
             Found::End => Poll::Ready(Ok(None)),
         }
     }
 
     fn find(&self, mut waker: Option<Waker>) -> Result<Found> {
-        self.hub.desk.book(|book| book.find(self.ticket, &mut waker))
+        self.state.index.with(|index| index.find(self.id, &mut waker))
     }
 }
 
 impl Drop for ExchangeReader {
     fn drop(&mut self) {
-        drop(self.hub.desk.book(|book| book.leave(self.ticket)));
+        drop(self.state.index.with(|index| index.remove_reader(self.id)));
     }
 }
 
-impl fmt::Debug for ExchangeReader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut reader = f.debug_struct("ExchangeReader");
-        reader.field("subpartition", &self.ticket.subpartition).finish_non_exhaustive()
-    }
-}
+opaque_debug!(ExchangeReader);

@@ -27,13 +27,6 @@ pub(super) struct Policy {
     evicted: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Percentages {
-    pub(super) unspilled: u8,
-    pub(super) in_use: u8,
-    pub(super) evicted: u8,
-}
-
 /// What one subpartition has in memory.
 #[derive(Clone, Copy)]
 pub(super) struct Holding {
@@ -43,15 +36,12 @@ pub(super) struct Holding {
 }
 
 impl Policy {
-    pub(super) fn new(strategy: ExchangeStrategy, percent: Percentages, share: usize) -> Self {
+    /// `percent` has the two marks and then the quota, as percentages of `max_buffers`.
+    pub(super) fn new(strategy: ExchangeStrategy, percent: [u8; 3], max_buffers: usize) -> Self {
         // Rounded up, so that no quota is ever 0.
-        let part = |percent: u8| (share * usize::from(percent)).div_ceil(100);
-        Self {
-            strategy,
-            unspilled_mark: part(percent.unspilled),
-            in_use_mark: part(percent.in_use),
-            evicted: part(percent.evicted),
-        }
+        let [unspilled_mark, in_use_mark, evicted] =
+            percent.map(|percent| (max_buffers * usize::from(percent)).div_ceil(100));
+        Self { strategy, unspilled_mark, in_use_mark, evicted }
     }
 
     /// How many buffers to spill.
@@ -93,8 +83,8 @@ pub(super) fn release_from(holdings: impl Iterator<Item = Holding>) -> Option<us
 mod tests {
     use super::{ExchangeStrategy::*, *};
 
-    fn policy(strategy: ExchangeStrategy, share: usize) -> Policy {
-        Policy::new(strategy, Percentages { unspilled: 50, in_use: 70, evicted: 40 }, share)
+    fn policy(strategy: ExchangeStrategy, max_buffers: usize) -> Policy {
+        Policy::new(strategy, [50, 70, 40], max_buffers)
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The producer's side. The buffers that it is filling are its own, so a write takes no lock.
 
-use core::{fmt, task::Waker};
+use core::task::Waker;
 
-use super::{book::check_subpartition, builder::Shape, hub::Hub};
+use super::{sizes::Sizes, state::ExchangeState};
 use crate::{
     buffer::BufferContext,
     error::{Error, Result},
@@ -21,18 +21,17 @@ struct Open {
 /// [`Error::Abandoned`].
 pub struct ExchangeWriter {
     open: PoolVec<Option<Open>>,
-    hub: Shared<Hub>,
+    state: Shared<ExchangeState>,
 }
 
 impl ExchangeWriter {
     /// The bytes that `new` takes.
-    pub(super) fn bytes(shape: &Shape) -> usize {
-        shape.subpartitions * size_of::<Option<Open>>()
+    pub(super) fn bytes(sizes: &Sizes) -> usize {
+        sizes.subpartitions * size_of::<Option<Open>>()
     }
 
-    #[inline(never)]
-    pub(super) fn new(pool: &Pool, hub: Shared<Hub>) -> Result<Self> {
-        Ok(Self { open: PoolVec::filled(pool, hub.shape.subpartitions)?, hub })
+    pub(super) fn new(pool: &Pool, state: Shared<ExchangeState>) -> Result<Self> {
+        Ok(Self { open: PoolVec::filled(pool, state.sizes.subpartitions)?, state })
     }
 
     /// Appends `bytes` to a subpartition. They stay together in one buffer, which readers get once
@@ -79,9 +78,9 @@ impl ExchangeWriter {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
-        self.hub.desk.check()?;
-        check_subpartition(subpartition, self.open.len())?;
-        let capacity = self.hub.shape.buffer_bytes;
+        self.state.index.check()?;
+        self.state.sizes.check_subpartition(subpartition)?;
+        let capacity = self.state.sizes.buffer_bytes;
         let open = match &mut self.open[subpartition] {
             _ if len == 0 => return Ok(()),
             Some(open) if len <= capacity - open.len => open,
@@ -98,26 +97,26 @@ impl ExchangeWriter {
     ///
     /// [`Error::BadOption`] if there is no such subpartition, or a failure of the store.
     pub fn flush(&mut self, subpartition: usize) -> Result<()> {
-        let desk = &self.hub.desk;
-        desk.check()?;
-        check_subpartition(subpartition, self.open.len())?;
+        let shared = &self.state.index;
+        shared.check()?;
+        self.state.sizes.check_subpartition(subpartition)?;
         let Some(Open { buffer, len }) = self.open[subpartition].take_if(|open| open.len > 0)
         else {
             return Ok(());
         };
-        let (reader, job, spills_inline, releases) = desk.book(|book| {
-            book.publish(subpartition, buffer, len);
-            let has_spills = book.spills_due > 0;
-            let job = book.job.as_mut().filter(|_| has_spills).and_then(Option::take);
-            let spills_inline = has_spills && book.job.is_none();
-            (book.take_waker(subpartition), job, spills_inline, book.releases_due())
+        let (reader, job, spills_inline, releases) = shared.with(|index| {
+            index.publish(subpartition, buffer, len);
+            let has_spills = index.spills_due > 0;
+            let job = index.job_waker.take_if(|_| has_spills);
+            let spills_inline = has_spills && !index.has_job;
+            (index.take_waker(subpartition), job, spills_inline, index.releases_due())
         });
-        desk.wake_readers(subpartition, reader);
+        shared.wake_readers(subpartition, reader);
         job.into_iter().for_each(Waker::wake);
         if spills_inline {
-            return self.hub.run_spills();
+            return self.state.run_spills();
         }
-        self.hub.run_releases(releases);
+        self.state.run_releases(releases);
         Ok(())
     }
 
@@ -128,34 +127,30 @@ impl ExchangeWriter {
     /// A failure of the store, which readers get too.
     pub fn finish(mut self) -> Result<()> {
         (0..self.open.len()).try_for_each(|subpartition| self.flush(subpartition))?;
-        self.hub.desk.book(|book| book.check().map(|()| book.end = Some(Ok(()))))
+        self.state.index.with(|index| index.check().map(|()| index.end = Some(Ok(()))))
     }
 
     /// Replaces a subpartition's buffer with one that has room for `len` bytes.
     #[cold]
     fn reopen(&mut self, subpartition: usize, len: usize) -> Result<&mut Open> {
-        let max_bytes = self.hub.shape.buffer_bytes;
+        let max_bytes = self.state.sizes.buffer_bytes;
         if len > max_bytes {
             return Err(Error::RecordTooLarge { bytes: len, max_bytes });
         }
         self.flush(subpartition)?;
-        Ok(self.open[subpartition].insert(Open { buffer: self.hub.take_buffer()?, len: 0 }))
+        Ok(self.open[subpartition].insert(Open { buffer: self.state.take_buffer()?, len: 0 }))
     }
 }
 
 impl Drop for ExchangeWriter {
     fn drop(&mut self) {
-        let desk = &self.hub.desk;
+        let shared = &self.state.index;
         for open in self.open.iter_mut().filter_map(Option::take) {
-            desk.book(|book| book.stock.retire(open.buffer));
+            shared.with(|index| index.free.retire(open.buffer));
         }
-        desk.book(|book| book.end = book.end.or(Some(Err(Error::Abandoned))));
-        desk.wake_all();
+        shared.with(|index| index.end = index.end.or(Some(Err(Error::Abandoned))));
+        shared.wake_all();
     }
 }
 
-impl fmt::Debug for ExchangeWriter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ExchangeWriter").finish_non_exhaustive()
-    }
-}
+opaque_debug!(ExchangeWriter);

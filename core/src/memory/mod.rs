@@ -70,6 +70,6 @@ pub use pool::Pool;
 pub(crate) use pool::{PoolLock, Request};
 pub use region::Region;
 pub use reservation::Reservation;
-pub(crate) use shared::{Shared, Uninit};
+pub(crate) use shared::Shared;
 pub(crate) use try_lock::TryLock;
 pub(crate) use vec::PoolVec;

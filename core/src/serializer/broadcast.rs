@@ -1,20 +1,19 @@
 //! A map as a stream of compact pairs of bytes. No hash is in it, so any process can read it.
 
 use super::{
-    BlockId, SerializerId, SerializerManager, Sink, Source, Value,
     group::{Contents, GroupReader, GroupWriter},
+    manager::SerializerManager,
+    policy::BlockId,
+    value::Value,
 };
 use crate::{
+    block::{Sink, Source},
     error::Result,
     map::{KeyHasher, Map, MapBuilder},
     memory::Pool,
 };
 
 type Record<'a> = (&'a [u8], &'a [u8]);
-
-fn contents(id: BlockId) -> Contents {
-    Contents { id, serializer: SerializerId::COMPACT, tag: Record::tag(), older_tag: None }
-}
 
 impl<D> SerializerManager<D> {
     /// Writes every key and value of `map` to `sink`, in order, and returns the sink. Without a
@@ -50,7 +49,8 @@ impl<D> SerializerManager<D> {
         map: &Map<H>,
         sink: S,
     ) -> Result<S> {
-        let mut groups = GroupWriter::new(pool, &self.settings, contents(id), sink)?;
+        let mut groups =
+            GroupWriter::new(pool, &self.settings, Contents::compact::<Record>(id), sink)?;
         for record in map.iter() {
             groups.push(|output| {
                 Record::write_compact(&record, output);
@@ -88,7 +88,12 @@ impl<D> SerializerManager<D> {
         id: BlockId,
         source: impl Source,
     ) -> Result<()> {
-        let mut reader = GroupReader::new(map.table.pool(), &self.settings, contents(id), source);
+        let mut reader = GroupReader::new(
+            map.table.pool(),
+            &self.settings,
+            Contents::compact::<Record>(id),
+            source,
+        );
         let groups = reader.as_mut().map_err(|error| *error)?;
         while let Some(records) = groups.pop_group(Record::read_compact)? {
             map.append_batch(records)?;

@@ -1,9 +1,7 @@
 //! A sink in memory, made of pool pages.
 
-use core::fmt;
-
-use super::{Sink, Source};
 use crate::{
+    block::{Sink, Source},
     error::Result,
     memory::{Page, Pool, PoolVec, Request},
 };
@@ -91,11 +89,7 @@ impl Sink for ChunkedBuffer {
     }
 }
 
-impl fmt::Debug for ChunkedBuffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ChunkedBuffer").field("len", &self.len).finish_non_exhaustive()
-    }
-}
+opaque_debug!(ChunkedBuffer);
 
 struct Cursor<'a, I> {
     chunk: &'a [u8],

@@ -1,16 +1,15 @@
 //! Compression and encryption around plain bytes. The stream is one of compact `u8` values.
 
-use core::fmt;
-
 use super::{
-    BlockId, SerializerId, SerializerManager, Sink, Source, Value,
     group::{Contents, GroupReader, GroupWriter},
+    manager::SerializerManager,
+    policy::BlockId,
 };
-use crate::{error::Result, memory::Pool};
-
-fn contents(id: BlockId) -> Contents {
-    Contents { id, serializer: SerializerId::COMPACT, tag: u8::tag(), older_tag: None }
-}
+use crate::{
+    block::{Sink, Source},
+    error::Result,
+    memory::Pool,
+};
 
 impl<D> SerializerManager<D> {
     /// A sink that compresses and encrypts any bytes on their way to `sink`, as the kind of `id`
@@ -21,7 +20,7 @@ impl<D> SerializerManager<D> {
     /// As [`writer`](Self::writer).
     #[doc(alias = "wrapStream", alias = "wrapForCompression", alias = "wrapForEncryption")]
     pub fn wrap_sink<S: Sink>(&self, pool: &Pool, id: BlockId, sink: S) -> Result<ByteWriter<S>> {
-        GroupWriter::new(pool, &self.settings, contents(id), sink).map(ByteWriter)
+        GroupWriter::new(pool, &self.settings, Contents::compact::<u8>(id), sink).map(ByteWriter)
     }
 
     /// A source of the bytes that [`wrap_sink`](Self::wrap_sink) was given.
@@ -35,7 +34,7 @@ impl<D> SerializerManager<D> {
         id: BlockId,
         source: S,
     ) -> Result<ByteReader<S>> {
-        GroupReader::new(pool, &self.settings, contents(id), source).map(ByteReader)
+        GroupReader::new(pool, &self.settings, Contents::compact::<u8>(id), source).map(ByteReader)
     }
 }
 
@@ -69,11 +68,7 @@ impl<S: Sink> Sink for ByteWriter<S> {
     }
 }
 
-impl<S> fmt::Debug for ByteWriter<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ByteWriter").finish_non_exhaustive()
-    }
-}
+opaque_debug!(ByteWriter<S>);
 
 /// A [`Source`] that reads blocks from another, from [`SerializerManager::wrap_source`]. It fails as
 /// a [`Reader`](super::Reader) does.
@@ -85,8 +80,4 @@ impl<S: Source> Source for ByteReader<S> {
     }
 }
 
-impl<S> fmt::Debug for ByteReader<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ByteReader").finish_non_exhaustive()
-    }
-}
+opaque_debug!(ByteReader<S>);

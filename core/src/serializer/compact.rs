@@ -1,8 +1,8 @@
 //! The built-in serializer, and the scalars and strings that it knows.
 
 use super::{
-    Decode, Encode, Output, Primitive, Serializer, SerializerId, Slice, TypeTag, Value,
-    slice::{Fixed, slice_tag},
+    slice::{Fixed, Primitive, Slice, slice_tag},
+    value::{Decode, Encode, Output, Serializer, SerializerId, TypeTag, Value},
     varint::{self, unzigzag, zigzag},
 };
 
@@ -72,8 +72,8 @@ macro_rules! compact {
 
 compact!(write_fixed, read_fixed: (), bool, u8, i8, f32, f64);
 compact!(write_unsigned, read_unsigned: u16, u32, u64);
-compact!(write_signed, read_signed: i16, i32, i64);
 compact!(write_unsigned, read_char: char);
+compact!(write_signed, read_signed: i16, i32, i64);
 compact!(&[u8] => &'a [u8], slice_tag::<u8>(), write_bytes, read_bytes);
 compact!(&str => &'a str, TypeTag(14), write_bytes, read_str);
 

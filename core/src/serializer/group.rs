@@ -3,9 +3,12 @@
 //! A group is one block, or as many as its one long value needs. So values need no lengths of their
 //! own, and a reader can lend them where they lie.
 
-use super::{BlockId, Output, SerializerId, Sink, Source, TypeTag, manager::Settings};
+use super::{
+    policy::{BlockId, Settings},
+    value::{Output, SerializerId, TypeTag, Value},
+};
 use crate::{
-    block::Stream,
+    block::{Sink, Source, Stream},
     bytes::array_at,
     error::{Error, Result, verify},
     memory::{Boxed, Page, Pool},
@@ -21,6 +24,13 @@ pub(super) struct Contents {
     pub(super) tag: TypeTag,
     /// The tag that older writers gave the same type, which a reader accepts too.
     pub(super) older_tag: Option<TypeTag>,
+}
+
+impl Contents {
+    /// A stream of `T` that gets the compact serializer whatever its kind.
+    pub(super) fn compact<T: Value>(id: BlockId) -> Self {
+        Self { id, serializer: SerializerId::COMPACT, tag: T::tag(), older_tag: None }
+    }
 }
 
 /// What writing and reading have in common.
@@ -73,6 +83,7 @@ impl Groups {
 pub(super) struct GroupWriter<S> {
     groups: Groups,
     sink: S,
+    /// The values in the group, and where they end in the page.
     count: u64,
     filled: usize,
     /// How far the group may grow. The sink has reserved room for that much. After a failure it is
@@ -101,6 +112,8 @@ impl<S: Sink> GroupWriter<S> {
         &mut self,
         encode: impl Fn(&mut Output<'_>) -> Result<(), u32>,
     ) -> Result<()> {
+        debug_assert!(self.limit == 0 || self.filled <= self.limit);
+        // A value that does not fit is measured, and then written again in a group with room.
         let mut is_retry = false;
         loop {
             let buffer = &mut self.groups.page[..self.limit];
@@ -169,7 +182,7 @@ impl<S: Sink> GroupWriter<S> {
         page[8..16].copy_from_slice(&self.count.to_le_bytes());
         page[16..20].copy_from_slice(&((self.filled - HEADER_BYTES) as u32).to_le_bytes());
         page[20..24].copy_from_slice(&(contents.id.kind as u32).to_le_bytes());
-        // This stands if the sink panics.
+        // If the sink panics, the stream stays poisoned.
         (*failure, self.limit) = (Err(Error::Poisoned), 0);
         *failure = stream.write(&mut self.sink, &page[..self.filled], ends).map_err(final_error);
         (self.count, self.filled) = (0, HEADER_BYTES);
@@ -271,6 +284,7 @@ impl<S: Source> GroupReader<S> {
         if self.count > 0 { Ok(true) } else { self.next_group() }
     }
 
+    /// Reads blocks until a group has values, and returns `false` at the end of the stream.
     #[cold]
     fn next_group(&mut self) -> Result<bool> {
         self.groups.failure?;
@@ -286,7 +300,7 @@ impl<S: Source> GroupReader<S> {
             // latch: the next call goes on from here.
             let most = self.received + self.groups.stream.max_payload();
             self.groups.grow(if self.received == 0 { 0 } else { most.min(self.end) })?;
-            // This stands if the source panics.
+            // If the source panics, the stream stays poisoned.
             self.groups.failure = Err(Error::Poisoned);
             let read = self.read_block();
             self.groups.latch(read)?;
@@ -294,6 +308,7 @@ impl<S: Source> GroupReader<S> {
         Ok(true)
     }
 
+    /// Adds a block to the group that is arriving, and opens the group if that completes it.
     fn read_block(&mut self) -> Result<()> {
         let Groups { stream, contents, page, .. } = &mut self.groups;
         self.received += stream.read(&mut self.source, &mut page[self.received..])?;
@@ -306,6 +321,7 @@ impl<S: Source> GroupReader<S> {
         let count = u64::from_le_bytes(array_at(page, 8));
         let len = u32::from_le_bytes(array_at(page, 16)) as usize;
         self.groups.check_len(len)?;
+        // Until the group is whole, there is nothing between `position` and `end` to pop.
         (self.position, self.end) = (HEADER_BYTES + len, HEADER_BYTES + len);
         verify(self.received <= self.end, "a group is longer than it says")?;
         if self.received == self.end {

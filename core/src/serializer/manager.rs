@@ -1,41 +1,21 @@
 //! The manager: its options, and the streams and spills that it makes by them.
 
-use core::{fmt, marker::PhantomData};
+use core::marker::PhantomData;
 
 use super::{
-    BlockId, BlockKind, ChunkedBuffer, Encode, Reader, Serializer, SerializerId, Sink, Source,
-    TypeTag, Value, Writer,
+    buffer::ChunkedBuffer,
     group::{Contents, GroupReader, GroupWriter},
-    policy::Switches,
+    policy::{BlockId, BlockKind, DEFAULT_SWITCHES, Settings, Switches},
+    typed::{Reader, Writer},
+    value::{Encode, Serializer, SerializerId, TypeTag, Value},
 };
 use crate::{
-    block::{Codec, CodecOptions, Compression, Secrecy, Spill, SpillStore},
+    block::{CodecOptions, Compression, Secrecy, Sink, Source, Spill, SpillStore},
     error::{Result, require},
     memory::Pool,
 };
 
 const MAX_BLOCK_BYTES: usize = 64 << 10;
-
-/// The options that do not depend on the default serializer.
-#[derive(Clone)]
-pub(super) struct Settings {
-    codec: Codec,
-    switches: Switches,
-    pub(super) block_bytes: usize,
-    pub(super) max_value_bytes: usize,
-}
-
-impl Settings {
-    pub(super) fn compresses(&self, kind: BlockKind) -> bool {
-        self.codec.compresses && self.switches.is_on(kind)
-    }
-
-    pub(super) fn codec(&self, compresses: bool) -> Codec {
-        let mut codec = self.codec.clone();
-        codec.compresses = compresses;
-        codec
-    }
-}
 
 /// One policy for everything that leaves memory: which serializer a type gets, which kinds of block
 /// are compressed, and the key.
@@ -55,7 +35,7 @@ impl<D: Serializer> SerializerManager<D> {
         SerializerManagerBuilder {
             default,
             codec: CodecOptions::default(),
-            switches: Switches::DEFAULT,
+            switches: DEFAULT_SWITCHES,
             block_bytes: MAX_BLOCK_BYTES,
             max_value_bytes: 1 << 20,
         }
@@ -249,11 +229,7 @@ fn write_all<'a, T: Value<Borrowed<'a> = T>, D: Encode<T>, S: Sink>(
     writer.finish()
 }
 
-impl<D> fmt::Debug for SerializerManager<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SerializerManager").finish_non_exhaustive()
-    }
-}
+opaque_debug!(SerializerManager<D>);
 
 /// The options of a [`SerializerManager`].
 #[derive(Debug)]
@@ -275,8 +251,9 @@ impl<D> SerializerManagerBuilder<D> {
 
     /// The switch of one kind. By default it is on for shuffle, broadcast and spill blocks, and off
     /// for cached and stream blocks.
-    pub fn compress(self, kind: BlockKind, on: bool) -> Self {
-        Self { switches: self.switches.set(kind, on), ..self }
+    pub fn compress(mut self, kind: BlockKind, on: bool) -> Self {
+        self.switches[kind as usize] = on;
+        self
     }
 
     /// Encrypts and authenticates every block with `key`, and refuses to read any that is not.
@@ -285,7 +262,7 @@ impl<D> SerializerManagerBuilder<D> {
     /// pool, unless that asked to be [plain](crate::SpillBuilder::plain). A pool whose memory is a
     /// mapped file is refused too.
     #[cfg(feature = "encrypt")]
-    pub fn key(mut self, key: crate::EncryptionKey) -> Self {
+    pub fn key(mut self, key: crate::block::EncryptionKey) -> Self {
         self.codec.key = Some(key);
         self
     }

@@ -28,6 +28,29 @@
 //! manager's default serializer. It implements [`Value`] or, with the `serde` feature, goes in the
 //! `Serde` wrapper.
 
+// # How it works
+//
+//     values   │ v v v v v │ v v v │      one long value       │ v v │     typed, bytes, broadcast
+//     groups   │ header ···│ header│ header ···················│ ····│     group
+//     blocks   │ 0         │ 1     │ 2        │ 3       │ 4    │ 5 ■ │     block::Stream
+//
+// A writer encodes values straight into one page, after a header that has their type's tag and
+// their count. When the next value does not fit, the page goes to the sink as a *group*. The stream
+// cuts it into blocks, compresses and seals each, and marks the last (■). A reader does the reverse,
+// and decodes values where they lie in its page. `policy` says which serializer and codec a stream
+// gets, and `manager` applies that. `docs/format.md` has the bytes.
+//
+// # Invariants
+//
+// - No value spans two groups, so a reader can lend it.
+// - A writer has the sink reserve room before it accepts a value, so it can always finish.
+// - A reader lends nothing from a block that it has not checked, and says `None` only after the
+//   last block. An error that ends the stream is the answer to every later call.
+//
+// # Locking
+//
+// None. A writer or a reader has one owner, and a manager never changes.
+
 mod broadcast;
 mod buffer;
 mod bytes;

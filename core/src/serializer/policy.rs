@@ -1,6 +1,7 @@
 //! Kinds of block, and what each kind gets. These are decisions only.
 
-use super::TypeTag;
+use super::value::TypeTag;
+use crate::block::Codec;
 
 /// What a stream of blocks is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,22 +27,30 @@ impl BlockKind {
     }
 }
 
-/// The kinds of block that are compressed, once there is a compression.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Switches(u8);
+/// Whether each kind of block is compressed, once there is a compression.
+pub(super) type Switches = [bool; 5];
 
-impl Switches {
-    pub(super) const DEFAULT: Self = Self(0)
-        .set(BlockKind::Shuffle, true)
-        .set(BlockKind::Broadcast, true)
-        .set(BlockKind::Spill, true);
+/// On for shuffle, broadcast and spill blocks.
+pub(super) const DEFAULT_SWITCHES: Switches = [true, true, true, false, false];
 
-    pub(super) const fn set(self, kind: BlockKind, on: bool) -> Self {
-        Self(self.0 & !(1 << kind as u8) | (on as u8) << kind as u8)
+/// A manager's options that do not depend on the default serializer.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) codec: Codec,
+    pub(super) switches: Switches,
+    pub(super) block_bytes: usize,
+    pub(super) max_value_bytes: usize,
+}
+
+impl Settings {
+    pub(super) fn compresses(&self, kind: BlockKind) -> bool {
+        self.codec.compresses && self.switches[kind as usize]
     }
 
-    pub(super) fn is_on(self, kind: BlockKind) -> bool {
-        self.0 >> kind as u8 & 1 == 1
+    pub(super) fn codec(&self, compresses: bool) -> Codec {
+        let mut codec = self.codec.clone();
+        codec.compresses = compresses;
+        codec
     }
 }
 

@@ -2,7 +2,10 @@
 
 use core::fmt;
 
-use super::{Output, TypeTag, Value, varint};
+use super::{
+    value::{Output, TypeTag, Value},
+    varint,
+};
 
 /// What a [`Slice`] can hold: `bool`, `char`, `f32`, `f64`, integers of 8 to 64 bits, and `()`.
 #[expect(private_bounds, reason = "the trait is sealed")]
@@ -21,55 +24,30 @@ pub(super) trait Fixed: Copy + 'static {
     fn load(bytes: &[u8]) -> Option<Self>;
 }
 
-macro_rules! numbers {
-    ($($type:ty = $number:literal),*) => {$(
+/// Implements [`Fixed`] for types that are stored as themselves, or as an unsigned number.
+macro_rules! fixed {
+    ($($type:ty = $number:literal),*) => { $(fixed!($type = $number, as $type, gaps false);)* };
+    ($type:ty = $number:literal, as $stored:ty, gaps $has_gaps:literal) => {
         impl Fixed for $type {
             const NUMBER: u64 = $number;
+            const HAS_GAPS: bool = $has_gaps;
 
             #[inline(always)]
             fn store(self, room: &mut [u8]) {
-                room.copy_from_slice(&self.to_le_bytes());
+                room.copy_from_slice(&<$stored>::from(self).to_le_bytes());
             }
 
             #[inline(always)]
             fn load(bytes: &[u8]) -> Option<Self> {
-                bytes.try_into().ok().map(Self::from_le_bytes)
+                <$stored>::from_le_bytes(bytes.try_into().ok()?).try_into().ok()
             }
         }
-    )*};
+    };
 }
 
-numbers!(u8 = 1, u16 = 2, u32 = 3, u64 = 4, i8 = 5, i16 = 6, i32 = 7, i64 = 8, f32 = 9, f64 = 10);
-
-impl Fixed for bool {
-    const NUMBER: u64 = 11;
-    const HAS_GAPS: bool = true;
-
-    #[inline(always)]
-    fn store(self, room: &mut [u8]) {
-        u8::from(self).store(room);
-    }
-
-    #[inline(always)]
-    fn load(bytes: &[u8]) -> Option<Self> {
-        u8::load(bytes)?.try_into().ok()
-    }
-}
-
-impl Fixed for char {
-    const NUMBER: u64 = 12;
-    const HAS_GAPS: bool = true;
-
-    #[inline(always)]
-    fn store(self, room: &mut [u8]) {
-        u32::from(self).store(room);
-    }
-
-    #[inline(always)]
-    fn load(bytes: &[u8]) -> Option<Self> {
-        Self::from_u32(u32::load(bytes)?)
-    }
-}
+fixed!(u8 = 1, u16 = 2, u32 = 3, u64 = 4, i8 = 5, i16 = 6, i32 = 7, i64 = 8, f32 = 9, f64 = 10);
+fixed!(bool = 11, as u8, gaps true);
+fixed!(char = 12, as u32, gaps true);
 
 impl Fixed for () {
     const NUMBER: u64 = 13;

@@ -1,12 +1,15 @@
 //! Writing and reading a stream, a value at a time.
 
-use core::{fmt, marker::PhantomData};
+use core::marker::PhantomData;
 
 use super::{
-    Decode, Encode, Sink, Source, Value,
     group::{GroupReader, GroupWriter},
+    value::{Decode, Encode, Value},
 };
-use crate::error::Result;
+use crate::{
+    block::{Sink, Source},
+    error::Result,
+};
 
 /// Writes values of type `T` to a sink, from [`SerializerManager::writer`](super::SerializerManager::writer).
 ///
@@ -84,11 +87,7 @@ impl<T: Value, D: Encode<T>, S: Sink> Writer<T, D, S> {
     }
 }
 
-impl<T, D, S> fmt::Debug for Writer<T, D, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Writer<T, D, S>);
 
 /// Reads values of type `T` from a source, from [`SerializerManager::reader`](super::SerializerManager::reader).
 #[doc(alias = "DeserializationStream")]
@@ -128,8 +127,4 @@ impl<T: Value, D: Decode<T>, S: Source> Reader<T, D, S> {
     }
 }
 
-impl<T, D, S> fmt::Debug for Reader<T, D, S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Reader<T, D, S>);

@@ -1,7 +1,5 @@
 //! How a type says what it is, and what a serializer implements.
 
-use core::fmt;
-
 use crate::bytes::put;
 
 /// The number that stands for a type in a stream.
@@ -203,8 +201,4 @@ impl Output<'_> {
     }
 }
 
-impl fmt::Debug for Output<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Output").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Output<'a>);

@@ -3,7 +3,7 @@
 //! A number of up to 7 n bits takes n bytes, for n up to 8: it is shifted left by n, with bit n - 1
 //! set below it. A larger one is a zero byte and then its own eight.
 
-use super::Output;
+use super::value::Output;
 
 #[inline(always)]
 pub(super) fn write(number: u64, output: &mut Output<'_>) {
