@@ -315,11 +315,7 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static> AggregatorBuilder<'a, C, H>
     }
 }
 
-impl<C, H> fmt::Debug for AggregatorBuilder<'_, C, H> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AggregatorBuilder").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+opaque_debug!(AggregatorBuilder<'a, C, H>);
 
 /// An aggregator's groups. It is still a consumer of the pool.
 pub struct Groups<C: Combiner, H: KeyHasher + Send + 'static = DefaultHasher> {

@@ -11,8 +11,6 @@
 //!
 //! Numbers are little-endian on every machine, and these layouts do not change between releases.
 
-use core::fmt;
-
 pub use super::state::{CombineError, State};
 
 /// The code with which a provided combiner refuses a result that its state cannot hold.
@@ -251,8 +249,4 @@ where
     }
 }
 
-impl<F> fmt::Debug for MergeWith<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MergeWith").finish_non_exhaustive()
-    }
-}
+opaque_debug!(MergeWith<F>);

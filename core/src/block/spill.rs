@@ -299,8 +299,4 @@ impl SpillBuilder {
     }
 }
 
-impl fmt::Debug for SpillBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SpillBuilder").finish_non_exhaustive()
-    }
-}
+opaque_debug!(SpillBuilder);

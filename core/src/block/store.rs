@@ -236,8 +236,4 @@ impl<D: ExclusiveStore> SpillStore for Exclusive<D> {
     }
 }
 
-impl<D> fmt::Debug for Exclusive<D> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Exclusive").finish_non_exhaustive()
-    }
-}
+opaque_debug!(Exclusive<D>);

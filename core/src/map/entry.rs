@@ -3,10 +3,7 @@
 use core::{fmt, iter::FusedIterator};
 
 use super::{Place, Records, Table, ValueCursor};
-use crate::{
-    error::Result,
-    memory::{Address, Request},
-};
+use crate::{error::Result, memory::Address};
 
 /// The result of looking a key up, from [`Map::entry`](crate::Map::entry).
 #[doc(alias = "Location")]
@@ -53,10 +50,7 @@ impl<'a> Entry<'a, '_> {
     /// The map then holds what it held.
     #[inline(always)]
     pub fn append(self, value: &[u8]) -> Result<&'a mut [u8]> {
-        let address = self.table.append(self.place, self.key, value, Request::Required)?;
-        if self.place.last.is_none() {
-            self.table.grow_if_due();
-        }
+        let address = self.table.add(self.place, self.key, value)?;
         Ok(self.table.records.value_mut(address))
     }
 

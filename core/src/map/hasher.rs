@@ -1,7 +1,5 @@
 //! How keys are hashed.
 
-use core::fmt;
-
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_nano_inline};
 
 use crate::{
@@ -124,8 +122,4 @@ impl KeyHasher for DefaultHasher {
     }
 }
 
-impl fmt::Debug for DefaultHasher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DefaultHasher").finish_non_exhaustive()
-    }
-}
+opaque_debug!(DefaultHasher);

@@ -195,12 +195,11 @@ impl Table {
     #[inline(never)]
     fn get_or_insert_slowly(&mut self, hash: u64, key: &[u8], default: &[u8]) -> Result<&mut [u8]> {
         let place = self.locate(hash, key);
-        let Some(last) = place.last else {
-            let address = self.append(place, key, default, Request::Required)?;
-            self.grow_if_due();
-            return Ok(self.records.value_mut(address));
+        let address = match place.last {
+            Some(last) => self.records.first(last),
+            None => self.add(place, key, default)?,
         };
-        Ok(self.records.first_value_mut(last))
+        Ok(self.records.value_mut(address))
     }
 
     /// Whether the search for `place` was longer than a working hash function ever makes one.
@@ -250,12 +249,15 @@ impl Table {
         Ok(address)
     }
 
-    /// Doubles an index that has reached its threshold. If that is refused, the next new key tries.
+    /// A map's `append`, which doubles the index as soon as it has reached its threshold. If that
+    /// is refused, the next new key tries.
     #[inline(always)]
-    pub(super) fn grow_if_due(&mut self) {
-        if self.keys == self.threshold {
+    pub(super) fn add(&mut self, place: Place, key: &[u8], value: &[u8]) -> Result<Address> {
+        let address = self.append(place, key, value, Request::Required)?;
+        if place.last.is_none() && self.keys == self.threshold {
             let _refused = self.double(Request::Required);
         }
+        Ok(address)
     }
 
     /// Replaces the only record of `key` with one that has `room` for its value. After a refusal

@@ -1,7 +1,5 @@
 //! The options of a pool, and how one is made from them.
 
-use core::fmt;
-
 use super::{
     Guarded, HostLock, Pool, Shared, SpinLock,
     account::Account,
@@ -123,8 +121,4 @@ impl<L: HostLock> PoolBuilder<L> {
     }
 }
 
-impl<L> fmt::Debug for PoolBuilder<L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PoolBuilder").field("limit", &self.limit).finish_non_exhaustive()
-    }
-}
+opaque_debug!(PoolBuilder<L>);

@@ -96,7 +96,7 @@ pub(crate) struct Partitioner<L, const SIDES: usize> {
     pub(crate) splitter: Splitter<L>,
     pub(crate) coder: Coder,
     pub(crate) tape: Tape,
-    pending: PoolVec<Partition<SIDES>>,
+    pub(super) pending: PoolVec<Partition<SIDES>>,
     /// Where the partitions of the split that is under way start in `pending`.
     split_start: Option<usize>,
 }
@@ -192,11 +192,6 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         let partition = self.pending.pop();
         self.tape.truncate(partition.map_or(0, |partition| partition.tape_end));
         partition
-    }
-
-    /// Forgets the pending partitions, whose tape someone else has taken over.
-    pub(super) fn forget_pending(&mut self) {
-        self.pending.truncate(0);
     }
 
     /// Reads until `reader` has a whole row. Returns `false` at the end of its rows.

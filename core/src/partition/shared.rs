@@ -101,7 +101,7 @@ impl Sibling {
         self.shared.published.call(|published| {
             published.siblings[self.number] = self.unpublished.take().map(|mut written| {
                 (0..).zip(written.runs.iter_mut()).for_each(|(number, run)| *run = own.run(number));
-                own.forget_pending();
+                own.pending.truncate(0);
                 mem::swap(&mut own.tape, &mut written.tape);
                 written.tape.transfer(self.shared.published.pool());
                 written
