@@ -73,5 +73,18 @@ pub(crate) fn put<'a>(to: &'a mut [u8], from: &[u8]) -> &'a mut [u8] {
 /// The `N` bytes at `offset`, for `from_le_bytes`.
 #[inline(always)]
 pub(crate) fn array_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    bytes[offset..offset + N].as_chunks().0[0]
+    let mut array = [0; N];
+    array.copy_from_slice(&bytes[offset..offset + N]);
+    array
+}
+
+/// The first `count` arrays of `bytes`. Unlike `as_chunks_mut`, it allows arrays of no bytes.
+#[inline(always)]
+pub(crate) fn column_mut<const N: usize>(bytes: &mut [u8], count: usize) -> &mut [[u8; N]] {
+    let bytes = &mut bytes[..count.saturating_mul(N)];
+    #[allow(unsafe_code)]
+    // SAFETY: `bytes` has `count` arrays, which need no alignment, and it stays borrowed.
+    unsafe {
+        core::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count)
+    }
 }

@@ -50,6 +50,15 @@ pub enum Error {
         /// The most allowed.
         max_bytes: usize,
     },
+    /// A key, a value or a state does not have the width of an operator's [`Fixed`](crate::Fixed)
+    /// layout, or two columns differ in length.
+    #[non_exhaustive]
+    WrongWidth {
+        /// Its length.
+        found: usize,
+        /// What it must be.
+        expected: usize,
+    },
     /// A combiner refused a value or a state.
     #[non_exhaustive]
     CombinerFailed {
@@ -141,6 +150,12 @@ impl fmt::Display for Error {
             Self::RecordTooLarge { bytes, max_bytes } => {
                 write!(f, "a record of {bytes} bytes is over the maximum of {max_bytes}")
             }
+            Self::WrongWidth { found, expected } => {
+                write!(
+                    f,
+                    "a key, value or column has a length of {found}, but must have {expected}"
+                )
+            }
             Self::CombinerFailed { code } => write!(f, "the combiner failed with code {code}"),
             Self::WouldBlock => f.write_str("the call would block"),
             Self::StoreFull { capacity } => {
@@ -210,6 +225,12 @@ pub(crate) fn verify(holds: bool, reason: &'static str) -> Result<()> {
 pub(crate) fn check_record(key: &[u8], value: &[u8], max_bytes: usize) -> Result<()> {
     let bytes = key.len() + value.len();
     if bytes <= max_bytes { Ok(()) } else { Err(Error::RecordTooLarge { bytes, max_bytes }) }
+}
+
+/// Checks the width of a key or a value, or the length of a column.
+#[inline(always)]
+pub(crate) fn check_width(found: usize, expected: usize) -> Result<()> {
+    if found == expected { Ok(()) } else { Err(Error::WrongWidth { found, expected }) }
 }
 
 /// A batch that stopped part-way.

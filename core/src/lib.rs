@@ -106,8 +106,8 @@ pub use allocator_api2::alloc::{AllocError, Allocator};
 #[cfg(feature = "encrypt")]
 pub use block::EncryptionKey;
 pub use block::{
-    Compression, Exclusive, ExclusiveStore, Spill, SpillBuilder, SpillStore, StoreError, StoreId,
-    StoreLayout,
+    Columns, Compression, Exclusive, ExclusiveStore, Fixed, Spill, SpillBuilder, SpillStore,
+    StoreError, StoreId, StoreLayout, Variable,
 };
 pub use buffer::{BufferContext, BufferGuard, SpillEnd, SpillGuard, SpillStatus};
 pub use drain::Drain;
@@ -125,5 +125,6 @@ pub use memory::{
     Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Region,
     Reservation, SpinLock, Trigger, Usage,
 };
+pub use operator::Step;
 pub use serializer::SerializerManager;
 pub use sort::{Sorted, Sorter, SorterBuilder};

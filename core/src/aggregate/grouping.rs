@@ -64,7 +64,7 @@ fn partition_slots(sizing: &Sizing) -> usize {
 
 /// Most aggregators never sort, so the sort starts with room for only a few records.
 fn sort_sizing(sizing: &Sizing) -> Sizing {
-    Sizing { table_bytes: 1100, ..*sizing }
+    *sizing
 }
 
 impl Storage {

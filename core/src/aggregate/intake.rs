@@ -307,8 +307,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             let parts = source.sides[0].bytes().saturating_mul(4) / self.intake.bytes_read.max(1);
             fan_out = (parts.min(fan_out as u64) as usize).min(partitions.free_slots() / 2).max(2);
         }
-        partitions.begin_split(source.level, fan_out);
-        partitions.splitter.budget = buffer_bytes;
+        partitions.begin_split(source.level, fan_out, u64::MAX);
         self.intake.mode = Mode::Filling;
     }
 
@@ -340,7 +339,6 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
 
     #[cold]
     fn review(&mut self) -> Result<()> {
-        self.storage.partitions.splitter.budget = self.storage.buffer_budget();
         let is_large = self.storage.table.bytes() >= FRONT_TABLE_BYTES;
         let (reviewed, must_flush) = self.intake.reviewed(is_large, self.storage.sizing.fan_out);
         if must_flush {

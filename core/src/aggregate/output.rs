@@ -7,6 +7,7 @@ use super::{
     grouping::{Grouping, Stage, Storage},
     mode::{Intake, Mode},
 };
+use crate::operator::Budget;
 use crate::{
     block::{Frame, FrameBuffer, Variable},
     bytes::put,
@@ -75,7 +76,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     #[inline(always)]
     fn load_block(&mut self) -> Result<()> {
         let Storage { partitions, reader, sibling, .. } = &mut *self.storage;
-        if !partitions.fill(reader, sibling)? {
+        if !partitions.fill(reader, sibling, &mut { Budget::UNLIMITED })? {
             return self.end_source();
         }
         let mut frames = mem::take(reader.frames_mut());
@@ -95,7 +96,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             Mode::Filling | Mode::Frozen | Mode::Bypass => {
                 self.flush_table()?;
                 let Storage { partitions, source, .. } = &mut *self.storage;
-                partitions.end_side(0)?;
+                partitions.end_side(0, &mut { Budget::UNLIMITED })?;
                 // A partition that has most of its source's bytes is one that no split divides.
                 let most =
                     if source.level == 0 { u64::MAX } else { source.sides[0].bytes() / 4 * 3 };
@@ -142,7 +143,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     #[inline(never)]
     fn give_from_run(&mut self, output: &mut FrameBuffer<Variable>) -> Result<()> {
         let Storage { partitions, reader, sibling, sort, .. } = &mut *self.storage;
-        if !partitions.fill(reader, sibling)? {
+        if !partitions.fill(reader, sibling, &mut { Budget::UNLIMITED })? {
             self.stage = Stage::NextPartition;
         }
         reader.frames_mut().drain().try_for_each(|group| match self.must_sort {
@@ -192,10 +193,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     #[inline(never)]
     fn evict_groups(&mut self, position: Address) -> Result<()> {
         let Storage { table, partitions, reader, .. } = &mut *self.storage;
-        partitions.begin_split(0, 1);
-        partitions.splitter.budget = usize::MAX;
-        table.drain_from(position, |key, state| partitions.push_to(0, Frame::new(key, state)))?;
-        partitions.end_side(0)?;
+        partitions.begin_split(0, 1, u64::MAX);
+        table.drain_from(position, |key, state| partitions.push(0, Frame::new(key, state)))?;
+        partitions.end_side(0, &mut { Budget::UNLIMITED })?;
         partitions.end_split();
         reader.open(partitions.pop().map(|run| run.sides[0]).unwrap_or_default());
         self.stage = Stage::Copying;

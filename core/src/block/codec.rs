@@ -75,7 +75,12 @@ impl Codec {
 
     /// The bytes that a [`Coder`](super::Coder) takes.
     pub(crate) fn scratch_bytes(&self, block_bytes: usize) -> usize {
-        self.page_bytes(block_bytes) + if self.compresses { Compressor::BYTES } else { 0 }
+        Self::scratch_bytes_for(self.compresses, block_bytes)
+    }
+
+    pub(crate) fn scratch_bytes_for(compresses: bool, block_bytes: usize) -> usize {
+        block_bytes
+            + if compresses { Compressor::slack(block_bytes) + Compressor::BYTES } else { 0 }
     }
 
     /// The bytes of the page that blocks are put together in.

@@ -43,6 +43,13 @@ impl Coder {
         Ok(Self { codec: codec.clone(), compressor, block, block_bytes, unit })
     }
 
+    /// Allows blocks of up to `block_bytes`.
+    pub(crate) fn grow(&mut self, pool: &Pool, block_bytes: usize, request: Request) -> Result<()> {
+        self.block.grow(pool, self.codec.page_bytes(block_bytes), request)?;
+        self.block_bytes = self.block_bytes.max(block_bytes);
+        Ok(())
+    }
+
     pub(crate) fn overhead(&self) -> usize {
         self.codec.overhead()
     }

@@ -2,10 +2,11 @@
 
 use core::marker::PhantomData;
 
-use super::{Frame, Layout};
+use super::{Columns, Fixed, Frame, Layout};
 use crate::{
+    bytes::{array_at, column_mut},
     error::{Result, verify},
-    memory::Page,
+    memory::{Page, Pool, Request},
 };
 
 /// The last frame may be there only in part, while the block with its rest is still to be read.
@@ -31,6 +32,27 @@ impl<L> Default for FrameBuffer<L> {
 impl<L: Layout> FrameBuffer<L> {
     pub(crate) fn capacity(&self) -> usize {
         self.page.len()
+    }
+
+    /// Makes the capacity at least `bytes`, and keeps the frames.
+    pub(crate) fn grow(&mut self, pool: &Pool, bytes: usize, request: Request) -> Result<()> {
+        self.page.grow(pool, bytes, request)
+    }
+
+    /// Empties the queue, and keeps `bytes` for `kept_aside` until the next push, if they fit.
+    pub(crate) fn keep_aside(&mut self, bytes: &[u8]) -> bool {
+        self.clear();
+        self.page.get_mut(..bytes.len()).map(|room| room.copy_from_slice(bytes)).is_some()
+    }
+
+    pub(crate) fn kept_aside(&self, len: usize) -> &[u8] {
+        &self.page[..len]
+    }
+
+    /// The bytes that wait to be read, as they lie.
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.page[self.start..self.end]
     }
 
     /// The bytes that wait to be read.
@@ -125,5 +147,21 @@ impl<L: Layout> FrameBuffer<L> {
         (self.start, self.end) = (0, self.len());
         self.end += fill(&mut self.page[self.end..])?;
         Ok(())
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize> FrameBuffer<Fixed<KEY, VALUE>> {
+    /// Pops as many whole rows as `room` holds, and makes two columns of them there.
+    #[inline]
+    pub(crate) fn pop_columns<'a>(&mut self, room: &'a mut [u8]) -> Columns<'a, KEY, VALUE> {
+        let count = self.len().min(room.len()) / (KEY + VALUE);
+        let (keys, values) = room.split_at_mut(count * KEY);
+        let (keys, values) = (keys.as_chunks_mut().0, column_mut(values, count));
+        let rows = self.bytes().chunks_exact(KEY + VALUE);
+        for ((key, value), row) in keys.iter_mut().zip(values.iter_mut()).zip(rows) {
+            (*key, *value) = (array_at(row, 0), array_at(row, KEY));
+        }
+        self.skip(count * (KEY + VALUE));
+        (keys, values)
     }
 }

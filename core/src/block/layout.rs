@@ -1,10 +1,23 @@
 //! How rows lie in a run. Everything that buffers, writes or reads rows is generic over this.
 
 use super::Frame;
-use crate::bytes::{array_at, put};
+use crate::{
+    bytes::{array_at, put},
+    error::{Result, check_width},
+};
 
 /// An encoding of rows as frames, which follow one another with no padding.
 pub(crate) trait Layout: Send + Sync + 'static {
+    /// The width of every key and of every value, if they are fixed.
+    const WIDTHS: Option<(usize, usize)>;
+
+    /// Refuses a row that this layout cannot hold.
+    #[inline(always)]
+    fn check_widths(key: &[u8], value: &[u8]) -> Result<()> {
+        let Some((key_width, value_width)) = Self::WIDTHS else { return Ok(()) };
+        check_width(key.len(), key_width).and(check_width(value.len(), value_width))
+    }
+
     /// The bytes that come before the key, and how much of the array they are.
     fn header(frame: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize);
 
@@ -19,12 +32,14 @@ pub(crate) trait Layout: Send + Sync + 'static {
 // A short frame starts with the key's length, below 255, and a byte of twice the value's length
 // plus `is_state`. A long one starts with 255, `is_state`, and both lengths as 32 bits.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Variable;
+pub struct Variable;
 
 const LONG: u8 = 255;
 const SHORT_HEADER: usize = 2;
 
 impl Layout for Variable {
+    const WIDTHS: Option<(usize, usize)> = None;
+
     #[inline]
     fn header(Frame { key, value, is_state }: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize) {
         let (mut header, is_state) = ([0; Frame::MAX_HEADER], u8::from(is_state));
@@ -64,5 +79,42 @@ impl Layout for Variable {
         let (key, rest) = rest.split_at_checked(key_len)?;
         let (value, rest) = rest.split_at_checked(value_len)?;
         Some((Frame { key, value, is_state: second & 1 == 1 }, rest))
+    }
+}
+
+/// The row layout for keys of `KEY` bytes, from 1 to 32, and values or states of `VALUE` bytes.
+///
+/// Such rows need no lengths and no comparison of bytes, and move in columns, so they are several
+/// times faster. An operator's builder chooses it with `fixed_width`. Where widths are known only
+/// at run time, pad keys with zeros to one of a few, such as 8, 16 and 32.
+#[derive(Clone, Copy, Debug)]
+pub struct Fixed<const KEY: usize, const VALUE: usize>;
+
+/// A column of keys, and the column of their values or states.
+pub type Columns<'a, const KEY: usize, const VALUE: usize> = (&'a [[u8; KEY]], &'a [[u8; VALUE]]);
+
+impl<const KEY: usize, const VALUE: usize> Layout for Fixed<KEY, VALUE> {
+    const WIDTHS: Option<(usize, usize)> = {
+        assert!(KEY >= 1 && KEY <= 32, "a fixed-width key has 1 to 32 bytes");
+        Some((KEY, VALUE))
+    };
+
+    #[inline]
+    fn header(_: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize) {
+        ([0; Frame::MAX_HEADER], 0)
+    }
+
+    #[inline(always)]
+    fn write(frame: Frame<'_>, room: &mut [u8]) -> Option<usize> {
+        let (key, value) = room.get_mut(..KEY + VALUE)?.split_at_mut(KEY);
+        key.copy_from_slice(frame.key);
+        value.copy_from_slice(frame.value);
+        Some(KEY + VALUE)
+    }
+
+    #[inline(always)]
+    fn read(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])> {
+        let (row, rest) = bytes.split_at_checked(KEY + VALUE)?;
+        Some((Frame::new(&row[..KEY], &row[KEY..]), rest))
     }
 }

@@ -100,8 +100,13 @@ impl<L: Layout> RunReader<L> {
     }
 
     pub(crate) fn open(&mut self, run: Run) {
-        self.chain = ChainReader::new(run);
         self.frames.clear();
+        self.continue_with(run);
+    }
+
+    /// Opens `run`, whose frames follow the whole ones that `frames` still has.
+    pub(crate) fn continue_with(&mut self, run: Run) {
+        self.chain = ChainReader::new(run);
     }
 
     /// Reads until `frames` has a whole frame. Returns `false` at the end of the run.

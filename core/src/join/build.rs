@@ -6,7 +6,7 @@ use crate::{
     error::{Failure, Result, check_record},
     map::{KeyHasher, Table, pipeline, settle},
     memory::{Boxed, Pool, Request, sync::AtomicUsize},
-    operator::{Operator, Sizing, Spillable},
+    operator::{Budget, Operator, Sizing, Spillable},
     partition::{Partitioner, SharedRuns},
 };
 
@@ -70,7 +70,7 @@ impl<H: JoinHasher> BuildSide<H> {
     ) -> Result<Self> {
         let table = Boxed::new(pool, sizing.table(pool)?)?;
         let mut partitions = Partitioner::new(pool, spill, sizing, sizing.fan_out)?;
-        partitions.begin_split(0, sizing.fan_out);
+        partitions.begin_split(0, sizing.fan_out, u64::MAX);
         Ok(Self {
             kind,
             hasher,
@@ -144,7 +144,7 @@ impl<H: JoinHasher> BuildSide<H> {
 
     fn finish_runs(&mut self) -> Result<()> {
         if self.is_spilled && self.is_sealed {
-            self.partitions.end_side(0)?;
+            self.partitions.end_side(0, &mut { Budget::UNLIMITED })?;
         }
         Ok(())
     }

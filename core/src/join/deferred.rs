@@ -9,7 +9,7 @@ use crate::{
     error::Result,
     map::{Table, pipeline},
     memory::{Boxed, Pool, Request, Shared, sync::Ordering},
-    operator::{Sizing, Spillable},
+    operator::{Budget, Sizing, Spillable},
     partition::{Partition, PartitionReader, Partitioner, Rows},
 };
 
@@ -80,9 +80,8 @@ impl<H: JoinHasher> DeferredRows<H> {
         })?;
         if must_defer {
             if !self.partitions.is_splitting() {
-                self.partitions.begin_split(0, self.join.sizing.fan_out);
+                self.partitions.begin_split(0, self.join.sizing.fan_out, u64::MAX);
             }
-            self.partitions.splitter.budget = self.buffer_budget();
             for row in batch.probe.frames_mut().drain() {
                 batch.deferred += 1;
                 self.partitions.push(self.join.hasher.hash(row.key), row)?;
@@ -96,7 +95,7 @@ impl<H: JoinHasher> DeferredRows<H> {
         if !self.partitions.is_splitting() {
             return Ok(());
         }
-        self.partitions.end_side(PROBE)?;
+        self.partitions.end_side(PROBE, &mut { Budget::UNLIMITED })?;
         self.join.build.read(|build| {
             for (partition, both) in self.partitions.end_split().iter_mut().enumerate() {
                 let bytes = build.partitions.run(partition).bytes;
@@ -111,7 +110,7 @@ impl<H: JoinHasher> DeferredRows<H> {
         if batch.is_scanning() {
             return self.continue_scan(batch);
         }
-        while !self.partitions.fill(&mut batch.probe, &*self.join)? {
+        while !self.partitions.fill(&mut batch.probe, &*self.join, &mut { Budget::UNLIMITED })? {
             let Some(next) = self.partitions.pop() else { return Ok(false) };
             let [build, probe] = next.sides;
             if probe.bytes() > 0 && (build.bytes() > 0 || self.join.kind.gives_alone(false)) {
@@ -134,7 +133,7 @@ impl<H: JoinHasher> DeferredRows<H> {
 
     /// Reads the next build rows of a nested loop. Returns `true`, since the batch is not done.
     fn continue_scan(&mut self, batch: &mut Batch) -> Result<bool> {
-        if !self.partitions.fill(&mut batch.build, &*self.join)? {
+        if !self.partitions.fill(&mut batch.build, &*self.join, &mut { Budget::UNLIMITED })? {
             batch.end_scan();
         }
         Ok(true)
@@ -151,7 +150,7 @@ impl<H: JoinHasher> DeferredRows<H> {
         self.table.clear();
         reader.open(build);
         let mut loaded_bytes = 0;
-        while self.partitions.fill(reader, &*self.join)? {
+        while self.partitions.fill(reader, &*self.join, &mut { Budget::UNLIMITED })? {
             if is_hopeless && loaded_bytes > required_bytes {
                 return Ok(false);
             }
@@ -199,14 +198,13 @@ impl<H: JoinHasher> DeferredRows<H> {
     fn split(&mut self, batch: &mut Batch, fan_out: usize) -> Result<()> {
         self.table.shrink();
         let [build, probe] = self.current.sides;
-        self.partitions.begin_split(self.current.level, fan_out);
+        self.partitions.begin_split(self.current.level, fan_out, u64::MAX);
         // Buffers larger than the partition would take longer to zero than its rows to write.
         let bytes = usize::try_from(build.bytes() + probe.bytes()).unwrap_or(usize::MAX);
-        self.partitions.splitter.budget = self.buffer_budget().min(bytes);
 
         batch.build.open(build);
         for (side, reader) in [(BUILD, &mut batch.build), (PROBE, &mut batch.probe)] {
-            while self.partitions.fill(reader, &*self.join)? {
+            while self.partitions.fill(reader, &*self.join, &mut { Budget::UNLIMITED })? {
                 for row in reader.frames_mut().drain() {
                     let partition = match self.join.hasher.hash(row.key) {
                         hash if hash == self.last_hash => ISOLATED,
@@ -215,7 +213,7 @@ impl<H: JoinHasher> DeferredRows<H> {
                     self.partitions.push_to(partition, row)?;
                 }
             }
-            self.partitions.end_side(side)?;
+            self.partitions.end_side(side, &mut { Budget::UNLIMITED })?;
         }
         self.partitions.end_split()[ISOLATED].can_split = false;
         Ok(())

@@ -25,6 +25,7 @@
 mod batch;
 mod builder;
 mod entry;
+mod fixed;
 mod geometry;
 mod hasher;
 mod index;
@@ -36,6 +37,7 @@ mod table;
 pub(crate) use batch::{pipeline, settle};
 pub use builder::MapBuilder;
 pub use entry::{Entry, Values};
+pub(crate) use fixed::FixedTable;
 pub use hasher::{DefaultHasher, HashedKey, KeyHasher};
 pub(crate) use map::HANDOVER_BYTES;
 pub use map::{Map, Metrics};

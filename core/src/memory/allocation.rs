@@ -131,6 +131,16 @@ impl Page {
         Allocation::new(pool, bytes, align.max(align_of::<CacheLine>()), request).map(Self)
     }
 
+    /// Makes the page at least `bytes` long, and keeps its contents. A refusal changes nothing.
+    pub(crate) fn grow(&mut self, pool: &Pool, bytes: usize, request: Request) -> Result<()> {
+        if bytes > self.len() {
+            let mut larger = Self::aligned(pool, bytes, self.0.layout.align(), request)?;
+            larger[..self.len()].copy_from_slice(self);
+            *self = larger;
+        }
+        Ok(())
+    }
+
     pub(crate) fn transfer(&mut self, heir: &Pool) {
         self.0.transfer(heir);
     }

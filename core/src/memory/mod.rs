@@ -48,6 +48,7 @@ mod prepaid;
 mod reclaim;
 mod region;
 mod reservation;
+mod share;
 mod shared;
 pub(crate) mod sync;
 mod try_lock;

@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 pub(crate) enum Request {
     /// Consumers are asked to make room.
     Required,
+    /// The caller can do without it. It takes what is free, and what others hold above their share.
+    Optional,
     /// It takes only what is free. For memory that makes work faster but is not needed.
     IfFree,
 }

@@ -1,4 +1,4 @@
-//! What all operators share: their sizes, their reserve, and the failure latch.
+//! What all operators share: their sizes, their reserve, the failure latch, and steps.
 //!
 //! An operator's state lives in a cell that is registered with the pool as a consumer. Its owner
 //! locks the cell for one call. Between calls the pool may lock it, from any thread, and ask the
@@ -20,14 +20,29 @@
 //! request, and the constructors then draw on that. So they never ask another consumer to spill,
 //! and no spill runs on the stack below their large frames.
 //!
+//! A reserve starts small whatever the limit. The operator [enlarges](Enlarge) it before it accepts
+//! a longer record, and as its load grows.
+//!
+//! # Steps
+//!
+//! An operator keeps its progress as stored state, and its cursor works in [steps](Step) within a
+//! [`Budget`]. So no call of a cursor holds the cell for long.
+//!
 //! # Invariants
 //!
 //! - Spilling and finishing need no memory beyond the reserve. Any other request may be refused.
 //! - After a final error or a panic the state is never used again, and every call returns that
 //!   error. So a short answer never passes for a whole one.
 
+mod cursor;
 mod latch;
+mod reserve;
 mod sizing;
+mod step;
 
+pub(crate) use cursor::{Cursor, Produce, Results};
 pub(crate) use latch::{Operator, Spillable};
+pub(crate) use reserve::Enlarge;
 pub(crate) use sizing::Sizing;
+pub use step::Step;
+pub(crate) use step::{Budget, STEP_BYTES, ready};

@@ -1,19 +1,43 @@
-//! The sizes that an operator works with, as a function of the pool's limit.
+//! The sizes that an operator works with. These are decisions only.
+//!
+//! An operator is sized as if it were alone in a pool of some *scale*. It starts at a small one,
+//! whatever the limit, so that an idle operator or a short job costs little. The scale then follows
+//! its load, up to its share of the pool. Sizes only ever grow, so what was written stays readable.
 
 use crate::{
-    block::{Coder, Frame, FrameBuffer, Spill},
+    block::{Codec, Coder, Frame, FrameBuffer, Spill},
     error::{Result, require},
     map::{MAX_RECORD_BYTES, Table},
     memory::Pool,
 };
 
+const FIRST_SCALE: usize = 256 << 10;
+/// Beyond this scale no size changes, unless sectors are larger than 4 KiB.
+const FULL_SCALE: usize = 16 << 20;
+/// The scale is this many times the bytes that the operator has in memory.
+const SCALE_PER_LOAD: usize = 16;
+/// The longest record that a reserve holds at first, unless the caller has named one.
+const FIRST_RECORD_BYTES: usize = 4 << 10;
+/// No partition's block is shorter than this, or than a sector.
+const MIN_BLOCK_BYTES: usize = 512;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing {
     pub(crate) limit: usize,
-    /// The longest key and value together.
+    scale: usize,
+    /// The load at which a larger scale is next considered.
+    pub(super) next_load: usize,
+    /// The longest key and value together that is accepted.
     pub(crate) max_record: usize,
+    /// The longest that the reserve holds now.
+    pub(crate) record: usize,
+    /// The longest that needs no larger reserve. It is half of `record` while that can still grow,
+    /// so that two records which are combined fit too.
+    pub(crate) usual_record: usize,
     /// The longest block.
     pub(crate) block: usize,
+    /// The shortest block that a partition's buffer makes.
+    pub(crate) min_block: usize,
     /// The most partitions of one split.
     pub(crate) fan_out: usize,
     /// The bytes of a [`coder`](Self::coder).
@@ -22,10 +46,12 @@ pub(crate) struct Sizing {
     pub(crate) buffer_bytes: usize,
     /// The bytes of a [`table`](Self::table).
     pub(crate) table_bytes: usize,
+    compresses: bool,
 }
 
 impl Sizing {
-    /// Sizes an operator whose reserve is `reserve`, or names the limit that it needs.
+    /// The first sizing of an operator whose reserve is `reserve`. If the limit cannot hold that
+    /// with the longest record, the error names one that can.
     pub(crate) fn admit(
         pool: &Pool,
         spill: &Spill,
@@ -35,23 +61,69 @@ impl Sizing {
         // Several records make up a reserve, whose size must not overflow.
         let valid = max_record.is_none_or(|bytes| bytes <= MAX_RECORD_BYTES.min(usize::MAX / 16));
         require(valid, "max_record_bytes", "under 1 GiB, or 256 MiB on 32-bit machines")?;
-        let limit = pool.admit(|limit| reserve(&Self::under(limit, spill, max_record)))?;
+        let limit = pool.admit(|limit| {
+            reserve(&Self::under(limit, spill, max_record).for_record(usize::MAX))
+        })?;
         Ok(Self::under(limit, spill, max_record))
     }
 
-    pub(crate) fn under(limit: usize, spill: &Spill, max_record: Option<usize>) -> Self {
-        let block = (1 << (limit / 256).clamp(512, 64 << 10).ilog2()).max(spill.unit());
-        let max_record = max_record.unwrap_or((limit / 64).min(1 << 20));
-        Self {
+    /// The first sizing under `limit`.
+    pub(crate) fn under(limit: usize, spill: &Spill, named_record: Option<usize>) -> Self {
+        let max_record = named_record.unwrap_or((limit / 64).min(1 << 20));
+        let scale = limit.min(FIRST_SCALE);
+        let first = Self {
             limit,
+            scale,
+            next_load: scale / SCALE_PER_LOAD * 2,
             max_record,
+            record: named_record.unwrap_or(max_record.min(FIRST_RECORD_BYTES)),
+            min_block: spill.unit().max(MIN_BLOCK_BYTES),
+            compresses: spill.codec().compresses,
+            usual_record: 0,
+            block: 0,
+            fan_out: 0,
+            coder_bytes: 0,
+            buffer_bytes: 0,
+            table_bytes: 0,
+        };
+        first.derived()
+    }
+
+    /// Fills in the sizes that follow from the scale and the record.
+    fn derived(self) -> Self {
+        let Self { scale, record, max_record, min_block, .. } = self;
+        let block = (1 << (scale / 256).clamp(MIN_BLOCK_BYTES, 64 << 10).ilog2()).max(min_block);
+        Self {
+            usual_record: if record < max_record { record / 2 } else { record },
             block,
             // A second split costs a second pass, so it pays to have many small buffers.
-            fan_out: 1 << (limit / (8 << 10)).clamp(4, 256).ilog2(),
-            coder_bytes: spill.codec().scratch_bytes(block),
-            buffer_bytes: Frame::buffer_bytes(block, max_record),
+            fan_out: 1 << (scale / 16 / min_block).clamp(4, 256).ilog2(),
+            coder_bytes: Codec::scratch_bytes_for(self.compresses, block),
+            buffer_bytes: Frame::buffer_bytes(block, record),
             table_bytes: block + (block / 4).max(512) + 64,
+            ..self
         }
+    }
+
+    /// The sizing in which a record of `bytes` is a usual one, as far as that is allowed.
+    pub(crate) fn for_record(&self, bytes: usize) -> Self {
+        let record = bytes.saturating_mul(3).clamp(self.record, self.max_record);
+        Self { record, ..*self }.derived()
+    }
+
+    /// A larger sizing, if `load_bytes` in memory and this `share` of the pool call for one.
+    pub(crate) fn for_load(&self, load_bytes: usize, share: usize) -> Option<Self> {
+        // A share is a little less than the limit or a round part of it, so it is rounded up.
+        let most = share.saturating_add(share / 2).min(self.limit).min(FULL_SCALE);
+        let scale = 1 << load_bytes.saturating_mul(SCALE_PER_LOAD).min(most).max(1).ilog2();
+        (scale > self.scale).then(|| Self { scale, ..*self }.derived())
+    }
+
+    /// The sizing of siblings that each have `share`. They read each other's blocks and records, so
+    /// it never changes again.
+    pub(crate) fn for_siblings(&self, share: usize) -> Self {
+        let full = self.for_load(usize::MAX, share).unwrap_or(*self).for_record(usize::MAX);
+        Self { next_load: usize::MAX, ..full }
     }
 
     pub(crate) fn coder(&self, pool: &Pool, spill: &Spill) -> Result<Coder> {

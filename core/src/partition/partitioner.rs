@@ -5,7 +5,7 @@ use crate::{
     block::{Coder, Frame, FrameBuffer, Layout, Output, Run, RunReader, Spill, Tape},
     error::Result,
     memory::{Boxed, Pool, PoolVec, Request},
-    operator::Sizing,
+    operator::{Budget, Sizing},
 };
 
 /// Where one side of a partition is.
@@ -80,6 +80,12 @@ impl<L: Layout> PartitionReader<L> {
         self.run.open(run);
     }
 
+    /// Opens `run`, whose rows follow the whole ones that have been read and not yet used.
+    pub(crate) fn continue_with(&mut self, run: Run) {
+        self.shared = None;
+        self.run.continue_with(run);
+    }
+
     /// The rows that have been read and not yet used.
     #[inline(always)]
     pub(crate) fn frames(&self) -> &FrameBuffer<L> {
@@ -104,7 +110,7 @@ pub(crate) struct Partitioner<L, const SIDES: usize> {
 impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     /// The reserve of a partitioner whose stack has `slots`.
     pub(crate) fn reserve(sizing: &Sizing, slots: usize) -> usize {
-        let splitter = sizing.fan_out * Splitter::<L>::BYTES_EACH;
+        let splitter = Splitter::<L>::reserve(sizing);
         let stack = slots * size_of::<Partition<SIDES>>();
         [size_of::<Self>(), splitter, sizing.coder_bytes, Tape::BYTES, stack].iter().sum()
     }
@@ -117,13 +123,31 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         slots: usize,
     ) -> Result<Boxed<Self>> {
         let partitioner = Self {
-            splitter: Splitter::new(pool, sizing)?,
+            splitter: Splitter::new(pool, sizing, Request::Required)?,
             coder: sizing.coder(pool, spill)?,
             tape: Tape::new(pool, spill)?,
             pending: PoolVec::with_capacity(pool, slots, Request::Required)?,
             split_start: None,
         };
         Boxed::new(pool, partitioner)
+    }
+
+    /// Grows to `sizing` and `slots`. A split that is under way keeps its fan-out, and so do later
+    /// ones until this is called again.
+    pub(crate) fn grow(
+        &mut self,
+        pool: &Pool,
+        sizing: &Sizing,
+        slots: usize,
+        request: Request,
+    ) -> Result<()> {
+        if slots > self.pending.capacity() {
+            self.pending.move_into(PoolVec::with_capacity(pool, slots, request)?);
+        }
+        if sizing.fan_out > self.splitter.max_fan_out() && !self.is_splitting() {
+            self.splitter = Splitter::new(pool, sizing, request)?;
+        }
+        self.coder.grow(pool, sizing.block, request)
     }
 
     /// How many more partitions the stack holds.
@@ -135,11 +159,12 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         self.split_start.is_some()
     }
 
-    /// Starts a split of `level`, into at most the sizing's fan-out.
-    pub(crate) fn begin_split(&mut self, level: u32, fan_out: usize) {
+    /// Starts a split of `level`, into at most the sizing's fan-out. Its buffers take no more than
+    /// `expected_bytes`.
+    pub(crate) fn begin_split(&mut self, level: u32, fan_out: usize, expected_bytes: u64) {
         debug_assert!(!self.is_splitting() && fan_out <= self.free_slots());
         self.split_start = Some(self.pending.len());
-        self.splitter.start(level, fan_out);
+        self.splitter.start(level, fan_out, expected_bytes, &self.coder);
         for _ in 0..self.splitter.fan_out() {
             let _fits = self.pending.push(Partition::new([Rows::default(); SIDES], level + 1));
         }
@@ -148,14 +173,36 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     /// Appends a row to the partition of its hash.
     #[inline(always)]
     pub(crate) fn push(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
-        self.push_to(self.splitter.partition_of(hash), frame)
+        self.push_to(self.splitter.partition_of(hash), frame).map(drop)
     }
 
+    /// Appends a row, and returns about how many bytes that has written to the store.
     #[inline(always)]
-    pub(crate) fn push_to(&mut self, partition: usize, frame: Frame<'_>) -> Result<()> {
+    pub(crate) fn push_to(&mut self, partition: usize, frame: Frame<'_>) -> Result<usize> {
         debug_assert!(self.is_splitting());
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
         self.splitter.push(partition, frame, output)
+    }
+
+    /// Appends rows, which come with their hashes, and asks for no memory. It writes them through
+    /// `spare` if that is larger than the buffers, so a reclaim makes large writes too.
+    #[inline(always)]
+    pub(crate) fn push_all<'a>(
+        &mut self,
+        spare: &mut [u8],
+        rows: impl Iterator<Item = (u64, Frame<'a>)>,
+    ) -> Result<()> {
+        debug_assert!(self.is_splitting());
+        self.splitter.push_all(
+            spare,
+            rows,
+            &mut Output { coder: &mut self.coder, tape: &mut self.tape },
+        )
+    }
+
+    /// Takes wide buffers now, before something else takes the memory.
+    pub(crate) fn widen(&mut self) {
+        self.splitter.widen(&self.coder);
     }
 
     /// Frees the wide buffers.
@@ -163,11 +210,42 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         self.splitter.narrow(&mut Output { coder: &mut self.coder, tape: &mut self.tape })
     }
 
-    /// Makes the rows that have been pushed since the last side ended the runs of `side`.
-    pub(crate) fn end_side(&mut self, side: usize) -> Result<()> {
+    /// Makes the rows that have been pushed since the last side ended the runs of `side`. Returns
+    /// `false` if `budget` ran out first, and it must be called again before the next push.
+    pub(crate) fn end_side(&mut self, side: usize, budget: &mut Budget) -> Result<bool> {
         let partitions = &mut self.pending[self.split_start.unwrap_or_default()..];
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
-        self.splitter.finish(output, |number, run| partitions[number].sides[side] = Rows::Own(run))
+        self.splitter
+            .end_runs(output, budget, |number, run| partitions[number].sides[side] = Rows::Own(run))
+    }
+
+    /// Moves the rest of `reader`'s rows to the partitions that `pick` gives, and ends `side`.
+    /// Returns `false` if `budget` ran out first.
+    #[inline(always)]
+    pub(crate) fn resplit(
+        &mut self,
+        side: usize,
+        reader: &mut PartitionReader<L>,
+        shared: &impl SharedRuns,
+        budget: &mut Budget,
+        pick: impl Fn(&Splitter<L>, &[u8]) -> usize,
+    ) -> Result<bool> {
+        while !budget.is_spent() {
+            if !self.fill(reader, shared, budget)? {
+                return self.end_side(side, budget);
+            }
+            // Many buffers fill at about the same time, so one block's rows can cause many writes.
+            for row in reader.frames_mut().drain() {
+                let written = self.push_to(pick(&self.splitter, row.key), row)?;
+                if written > 0 && {
+                    budget.spend(written);
+                    budget.is_spent()
+                } {
+                    break;
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Ends the split, and returns its partitions in order.
@@ -194,8 +272,21 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         partition
     }
 
-    /// Reads until `reader` has a whole row. Returns `false` at the end of its rows.
+    /// Reads until `reader` has a whole row, and spends what it reads. Returns `false` at the end of
+    /// its rows.
     pub(crate) fn fill(
+        &mut self,
+        reader: &mut PartitionReader<L>,
+        shared: &impl SharedRuns,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        let before = reader.frames().len();
+        let has_row = self.read_row(reader, shared)?;
+        budget.spend(reader.frames().len().saturating_sub(before));
+        Ok(has_row)
+    }
+
+    fn read_row(
         &mut self,
         reader: &mut PartitionReader<L>,
         shared: &impl SharedRuns,

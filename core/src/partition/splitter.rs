@@ -1,28 +1,22 @@
 //! The split that is under way: it picks each row's partition, and appends the row to its run.
 //!
-//! Each partition has a buffer. The reserve holds narrow ones, which are enough to finish; wide
-//! ones, which make large writes, are taken when a buffer fills and the pool has memory to spare.
+//! Each partition has a buffer. The reserve holds narrow ones, which are enough to finish and fill
+//! whole sectors. Wide ones make large writes, and are taken within the operator's share.
 
 use core::{marker::PhantomData, mem};
 
 use crate::{
-    block::{Frame, Layout, Output, Run, RunWriter},
-    bytes::put,
+    block::{Coder, Frame, Layout, Output, Run, RunWriter},
     cpu::prefetch,
     error::Result,
     memory::{Page, Pool, PoolVec, Request},
-    operator::Sizing,
+    operator::{Budget, Sizing},
 };
 
-const NARROW_BYTES: usize = 128;
-/// After a refusal, this many buffers fill for each partition before wider ones are tried again.
-const REFUSAL_PAUSE: usize = 16;
+/// Wider buffers are tried once in this many writes of each partition.
+const WIDEN_PAUSE: usize = 4;
 
 pub(crate) struct Splitter<L> {
-    /// The most bytes that wide buffers may take.
-    pub(crate) budget: usize,
-    /// How many more buffers fill before wider ones are tried.
-    pause: usize,
     writers: PoolVec<RunWriter>,
     fan_out: usize,
     /// Picks the split, so that each level of splitting is independent of the one before.
@@ -31,24 +25,41 @@ pub(crate) struct Splitter<L> {
     width: usize,
     /// The narrow buffers, while the wide ones are in use.
     narrow: Page,
+    /// The most that wide buffers may take, since zeroing them must not cost more than the writes.
+    expected_bytes: usize,
+    /// How many more buffers fill before wider ones are tried.
+    pause: usize,
+    /// How many runs of this side have been ended.
+    ended: usize,
     pool: Pool,
     layout: PhantomData<L>,
 }
 
-impl<L: Layout> Splitter<L> {
-    /// The reserve for each partition.
-    pub(super) const BYTES_EACH: usize = size_of::<RunWriter>() + NARROW_BYTES;
+/// The widest buffer within `bytes` that makes a block whose length is a power of two. Such blocks
+/// fill whole sectors, and get aligned on the tape.
+fn width_within(bytes: usize, coder: &Coder) -> usize {
+    let block = 1usize << bytes.clamp(1, coder.max_payload() + coder.overhead()).ilog2();
+    block.saturating_sub(coder.overhead())
+}
 
-    pub(super) fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
+impl<L: Layout> Splitter<L> {
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        sizing.fan_out * (size_of::<RunWriter>() + sizing.min_block)
+    }
+
+    pub(super) fn new(pool: &Pool, sizing: &Sizing, request: Request) -> Result<Self> {
+        let mut writers = PoolVec::with_capacity(pool, sizing.fan_out, request)?;
+        while writers.push(RunWriter::default()).is_ok() {}
         Ok(Self {
-            budget: sizing.limit / 2,
-            pause: 0,
-            writers: PoolVec::filled(pool, sizing.fan_out)?,
+            writers,
             fan_out: sizing.fan_out,
             seed: 0,
-            buffers: pool.page(sizing.fan_out * NARROW_BYTES)?,
-            width: NARROW_BYTES,
+            buffers: Page::new(pool, sizing.fan_out * sizing.min_block, request)?,
+            width: 0,
             narrow: Page::default(),
+            expected_bytes: 0,
+            pause: 0,
+            ended: 0,
             pool: pool.clone(),
             layout: PhantomData,
         })
@@ -58,10 +69,16 @@ impl<L: Layout> Splitter<L> {
         self.fan_out
     }
 
-    /// Starts a split into at most the sizing's fan-out. The last split must have been finished.
-    pub(super) fn start(&mut self, level: u32, fan_out: usize) {
-        self.fan_out = fan_out.min(self.writers.len());
+    pub(crate) fn max_fan_out(&self) -> usize {
+        self.writers.len()
+    }
+
+    pub(super) fn start(&mut self, level: u32, fan_out: usize, expected_bytes: u64, coder: &Coder) {
+        debug_assert!(self.narrow.is_empty(), "the last split has freed its wide buffers");
+        self.fan_out = fan_out.min(self.max_fan_out());
         self.seed = u64::from(level).wrapping_mul(0xd1b5_4a32_d192_ed03);
+        self.width = width_within(self.buffers.len() / self.fan_out, coder);
+        (self.expected_bytes, self.pause) = (expected_bytes.try_into().unwrap_or(usize::MAX), 0);
     }
 
     #[inline(always)]
@@ -78,86 +95,138 @@ impl<L: Layout> Splitter<L> {
         ((mixed * partitions as u64) >> 32) as usize
     }
 
+    /// Appends a row, and returns about how many bytes that has written to the store.
     #[inline(always)]
     pub(super) fn push(
         &mut self,
         partition: usize,
         frame: Frame<'_>,
         output: &mut Output<'_>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let buffer = &mut self.buffers[partition * self.width..][..self.width];
         let writer = &mut self.writers[partition];
         prefetch(buffer.as_ptr().wrapping_add(writer.filled() + 128));
         if writer.try_push::<L>(buffer, frame) {
-            return Ok(());
+            return Ok(0);
         }
-        self.widen(output)?;
-        let buffer = &mut self.buffers[partition * self.width..][..self.width];
-        self.writers[partition].push_across_blocks::<L>(buffer, frame, output)
+        self.push_to_full(partition, frame, output)
     }
 
-    /// Moves to the widest buffers that fit in the budget and that the pool can spare.
     #[cold]
     #[inline(never)]
-    fn widen(&mut self, output: &mut Output<'_>) -> Result<()> {
-        if let Some(left) = self.pause.checked_sub(1) {
-            self.pause = left;
-            return Ok(());
+    fn push_to_full(
+        &mut self,
+        partition: usize,
+        frame: Frame<'_>,
+        output: &mut Output<'_>,
+    ) -> Result<usize> {
+        match self.pause.checked_sub(1) {
+            Some(left) => self.pause = left,
+            None => self.widen(output.coder),
         }
-        let budget = self.budget.min(self.pool.available().saturating_add(self.wide_bytes()));
-        let overhead = output.coder.overhead();
-        let most = (budget / self.fan_out).min(output.coder.max_payload());
-        // Blocks whose length is a power of two get aligned on the tape.
-        let mut width = (1usize << (most + overhead).ilog2()).saturating_sub(overhead);
-        if width >= self.width + self.width / 2 {
-            self.narrow(output)?;
-            // An allocator may refuse what the limit allows.
-            while width > NARROW_BYTES {
-                if let Ok(mut wide) = Page::new(&self.pool, self.fan_out * width, Request::IfFree) {
-                    let narrow = self.buffers.chunks_exact(NARROW_BYTES);
-                    for (to, from) in wide.chunks_exact_mut(width).zip(narrow) {
-                        put(to, from);
-                    }
-                    self.narrow = mem::replace(&mut self.buffers, wide);
-                    self.width = width;
-                    break;
-                }
-                (width, self.pause) = (width / 2, REFUSAL_PAUSE * self.fan_out);
-            }
-        }
-        Ok(())
+        let buffer = &mut self.buffers[partition * self.width..][..self.width];
+        let writer = &mut self.writers[partition];
+        let pending = writer.filled() + frame.record_bytes();
+        writer.push::<L>(buffer, frame, output)?;
+        Ok(pending.saturating_sub(writer.filled()))
     }
 
-    /// The bytes that `narrow` would free.
-    fn wide_bytes(&self) -> usize {
-        if self.narrow.is_empty() { 0 } else { self.buffers.len() }
+    /// Appends rows through `spare` where that makes larger writes than the buffers do. It asks for
+    /// no memory, so a table can be evicted through its own index.
+    #[inline(always)]
+    pub(super) fn push_all<'a>(
+        &mut self,
+        spare: &mut [u8],
+        rows: impl Iterator<Item = (u64, Frame<'a>)>,
+        output: &mut Output<'_>,
+    ) -> Result<()> {
+        let spare_width = width_within(spare.len() / self.fan_out, output.coder);
+        let uses_spare = spare_width > self.width;
+        if uses_spare {
+            flush(&mut self.writers, &self.buffers, self.width, output)?;
+        }
+        for (hash, frame) in rows {
+            let partition = self.partition_of(hash);
+            let (buffers, width) = if uses_spare {
+                (&mut *spare, spare_width)
+            } else {
+                (&mut *self.buffers, self.width)
+            };
+            self.writers[partition].push::<L>(
+                &mut buffers[partition * width..][..width],
+                frame,
+                output,
+            )?;
+        }
+        if uses_spare { flush(&mut self.writers, spare, spare_width, output) } else { Ok(()) }
+    }
+
+    /// Moves to the widest buffers that the operator's share allows.
+    #[inline(never)]
+    pub(super) fn widen(&mut self, coder: &Coder) {
+        self.pause = WIDEN_PAUSE * self.fan_out;
+        // The rest of the share is for the table in front of the partitions.
+        let bytes =
+            (self.pool.share() / 8 * 5).min(self.pool.obtainable()).min(self.expected_bytes);
+        let mut width = width_within(bytes / self.fan_out, coder);
+        // An allocator may refuse what the limit allows.
+        while width > self.width {
+            if let Ok(mut wide) = Page::new(&self.pool, self.fan_out * width, Request::Optional) {
+                let buffers =
+                    wide.chunks_exact_mut(width).zip(self.buffers.chunks_exact(self.width));
+                for ((to, from), writer) in buffers.zip(self.writers.iter()) {
+                    to[..writer.filled()].copy_from_slice(&from[..writer.filled()]);
+                }
+                let old = mem::replace(&mut self.buffers, wide);
+                if self.narrow.is_empty() {
+                    self.narrow = old;
+                }
+                self.width = width;
+                return;
+            }
+            (width, self.pause) = (width_within(width, coder), 4 * WIDEN_PAUSE * self.fan_out);
+        }
     }
 
     /// Frees the wide buffers.
     pub(super) fn narrow(&mut self, output: &mut Output<'_>) -> Result<()> {
-        if self.wide_bytes() > 0 {
-            self.flush(output)?;
+        if !self.narrow.is_empty() {
+            flush(&mut self.writers, &self.buffers, self.width, output)?;
             self.buffers = mem::take(&mut self.narrow);
-            self.width = NARROW_BYTES;
+            self.width = width_within(self.buffers.len() / self.fan_out, output.coder);
+            self.pause = 0;
         }
         Ok(())
     }
 
-    fn flush(&mut self, output: &mut Output<'_>) -> Result<()> {
-        let mut partitions = self.writers.iter_mut().zip(self.buffers.chunks_exact(self.width));
-        partitions.try_for_each(|(writer, buffer)| writer.flush(buffer, output))
-    }
-
-    /// Ends the runs, gives `each` every partition's number and run, and frees the wide buffers.
-    pub(super) fn finish(
+    /// Ends runs while `budget` lasts, and gives `each` their numbers and the runs. Once all have
+    /// ended, it frees the wide buffers and returns `true`.
+    pub(super) fn end_runs(
         &mut self,
         output: &mut Output<'_>,
+        budget: &mut Budget,
         mut each: impl FnMut(usize, Run),
-    ) -> Result<()> {
-        let partitions = self.writers.iter_mut().zip(self.buffers.chunks_exact(self.width));
-        for (number, (writer, buffer)) in partitions.take(self.fan_out).enumerate() {
-            each(number, writer.finish(buffer, output)?);
+    ) -> Result<bool> {
+        while self.ended < self.fan_out {
+            if budget.is_spent() {
+                return Ok(false);
+            }
+            let writer = &mut self.writers[self.ended];
+            budget.spend(output.coder.padded_len(writer.filled()));
+            each(self.ended, writer.finish(&self.buffers[self.ended * self.width..], output)?);
+            self.ended += 1;
         }
-        self.narrow(output)
+        self.ended = 0;
+        self.narrow(output).map(|()| true)
     }
+}
+
+fn flush(
+    writers: &mut [RunWriter],
+    buffers: &[u8],
+    width: usize,
+    output: &mut Output<'_>,
+) -> Result<()> {
+    let mut partitions = writers.iter_mut().zip(buffers.chunks_exact(width));
+    partitions.try_for_each(|(writer, buffer)| writer.flush(buffer, output))
 }

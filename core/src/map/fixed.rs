@@ -1,0 +1,290 @@
+//! A hash table whose keys and values have fixed widths, and lie side by side in its slots.
+//!
+//! It probes linearly, so a lookup usually touches one cache line and compares whole words. A key
+//! of all zeros marks a free slot; the entry that really has that key is kept beside the slots.
+
+use core::mem;
+
+use crate::{
+    bytes::put,
+    cpu::prefetch,
+    error::{Error, Result},
+    memory::{Page, Plain, Pool, Request},
+};
+
+/// A table of up to this size stays at most a quarter full: it is in cache whatever its load, and
+/// each extra probe is a mispredicted branch.
+const SPARSE_BYTES: usize = 256 << 10;
+/// Even at the greatest load, chance never fills this many slots in a row.
+const CROWDED_PROBES: usize = 4096;
+const MIN_SLOTS: usize = 4;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Slot<const KEY: usize, const VALUE: usize> {
+    key: [u8; KEY],
+    value: [u8; VALUE],
+}
+
+#[allow(unsafe_code)]
+// SAFETY: it is two arrays of bytes, with no padding. `FixedTable::new` asserts that it is not empty.
+unsafe impl<const KEY: usize, const VALUE: usize> Plain for Slot<KEY, VALUE> {}
+
+/// Where a key that is absent belongs. It holds until the table changes.
+#[derive(Clone, Copy)]
+pub(crate) struct Vacancy {
+    slot: usize,
+    probes: usize,
+}
+
+pub(crate) struct FixedTable<const KEY: usize, const VALUE: usize> {
+    /// A power of two of slots, some of which are free.
+    slots: Page,
+    /// The first slots, set aside while `slots` is larger, so that shrinking needs no memory.
+    first_slots: Page,
+    /// The value of the key of all zeros.
+    zero: Option<[u8; VALUE]>,
+    /// The keys in `slots`, and the number at which those must grow.
+    len: usize,
+    threshold: usize,
+    /// A key's first slot is the top bits of its hash times this odd number. It changes when the
+    /// table is emptied: keys that come back in the order of their old slots would pile up.
+    multiplier: u64,
+    shift: u32,
+    pool: Pool,
+}
+
+impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
+    const SLOT_BYTES: usize = KEY + VALUE;
+
+    /// The bytes that `new` takes when it is given `bytes`.
+    pub(crate) fn first_bytes(bytes: usize) -> usize {
+        Self::SLOT_BYTES << (bytes / Self::SLOT_BYTES).max(MIN_SLOTS).ilog2()
+    }
+
+    pub(crate) fn new(pool: &Pool, bytes: usize) -> Result<Self> {
+        const { assert!(KEY > 0) };
+        let mut table = Self {
+            slots: pool.page(Self::first_bytes(bytes))?,
+            first_slots: Page::default(),
+            zero: None,
+            len: 0,
+            threshold: 0,
+            multiplier: 0x9e37_79b9_7f4a_7c15,
+            shift: 0,
+            pool: pool.clone(),
+        };
+        table.start_afresh();
+        Ok(table)
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.slots.len() + self.first_slots.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0 && self.zero.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn fits_in_cache(&self) -> bool {
+        self.slots.len() <= SPARSE_BYTES
+    }
+
+    #[inline(always)]
+    fn view(&self) -> &[Slot<KEY, VALUE>] {
+        self.slots.view()
+    }
+
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        (hash.wrapping_mul(self.multiplier) >> self.shift) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: u64) {
+        prefetch(self.view().as_ptr().wrapping_add(self.home(hash)));
+    }
+
+    /// The slot of `key`, which is not all zeros.
+    #[inline(always)]
+    fn search(&self, hash: u64, key: &[u8; KEY]) -> Result<usize, Vacancy> {
+        let (slots, mut slot, mut probes) = (self.view(), self.home(hash), 1);
+        loop {
+            if slots[slot].key == *key {
+                return Ok(slot);
+            } else if slots[slot].key == [0; KEY] {
+                return Err(Vacancy { slot, probes });
+            }
+            (slot, probes) = ((slot + 1) & (slots.len() - 1), probes + 1);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, hash: u64, key: &[u8; KEY]) -> Option<&[u8; VALUE]> {
+        if *key == [0; KEY] {
+            return self.zero.as_ref();
+        }
+        self.search(hash, key).ok().map(|slot| &self.view()[slot].value)
+    }
+
+    #[inline(always)]
+    pub(crate) fn find_mut(
+        &mut self,
+        hash: u64,
+        key: &[u8; KEY],
+    ) -> Result<&mut [u8; VALUE], Vacancy> {
+        if *key == [0; KEY] {
+            return self.zero.as_mut().ok_or(Vacancy { slot: 0, probes: 0 });
+        }
+        let slot = self.search(hash, key)?;
+        Ok(&mut self.slots.view_mut::<Slot<KEY, VALUE>>()[slot].value)
+    }
+
+    /// Adds an absent key, unless the table must [grow](Self::grow) first.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn try_insert(
+        &mut self,
+        vacancy: Vacancy,
+        key: [u8; KEY],
+        value: [u8; VALUE],
+    ) -> bool {
+        if key == [0; KEY] {
+            self.zero = Some(value);
+        } else if self.len < self.threshold && vacancy.probes < CROWDED_PROBES {
+            self.slots.view_mut()[vacancy.slot] = Slot { key, value };
+            self.len += 1;
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Makes room after `try_insert` has failed. The key must then be looked up again.
+    ///
+    /// It is [`Error::MapFull`] if the hashes collide so much that filling the table would take
+    /// quadratic time.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn grow(
+        &mut self,
+        request: Request,
+        hash: impl Fn(&[u8; KEY]) -> u64,
+    ) -> Result<()> {
+        let capacity = self.view().len();
+        if self.len < self.threshold {
+            // The keys may have come in the order of another table's slots, which doubling under
+            // a new multiplier cures. Colliding hashes soon make the table too sparse for that.
+            if self.len < capacity / 4 {
+                return Err(Error::MapFull);
+            }
+            let doubled = Page::new(&self.pool, self.slots.len().saturating_mul(2), request)?;
+            self.change_multiplier();
+            self.move_to(doubled, hash);
+            return Ok(());
+        }
+        match Page::new(&self.pool, self.slots.len().saturating_mul(2), request) {
+            Ok(doubled) => self.move_to(doubled, hash),
+            Err(_) if self.len < capacity * 13 / 16 => self.threshold = capacity * 13 / 16,
+            Err(refusal) => return Err(refusal),
+        }
+        Ok(())
+    }
+
+    /// Slots are in the order of their hashes' top bits, so this writes nearly in sequence.
+    fn move_to(&mut self, larger: Page, hash: impl Fn(&[u8; KEY]) -> u64) {
+        let old = mem::replace(&mut self.slots, larger);
+        self.fit_to_slots();
+        for entry in old.view::<Slot<KEY, VALUE>>().iter().filter(|entry| entry.key != [0; KEY]) {
+            let mut slot = self.home(hash(&entry.key));
+            let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
+            while slots[slot].key != [0; KEY] {
+                slot = (slot + 1) & (slots.len() - 1);
+            }
+            slots[slot] = *entry;
+        }
+        if self.first_slots.is_empty() {
+            self.first_slots = old;
+        }
+    }
+
+    fn fit_to_slots(&mut self) {
+        let capacity = self.view().len();
+        self.shift = u64::BITS - capacity.ilog2();
+        self.threshold = if self.fits_in_cache() { capacity / 4 } else { capacity / 8 * 5 };
+    }
+
+    fn change_multiplier(&mut self) {
+        // One step of a linear congruential generator, which keeps it odd.
+        self.multiplier = self.multiplier.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(2);
+    }
+
+    fn start_afresh(&mut self) {
+        (self.len, self.zero) = (0, None);
+        self.change_multiplier();
+        self.fit_to_slots();
+    }
+
+    /// Moves the entries of as many slots as `rows` has room for, from `position` on, each as its key
+    /// and then its value. Returns their bytes, and where to go on. The table can be searched again
+    /// once that is `None`, and is then empty.
+    #[inline]
+    pub(crate) fn move_out(&mut self, position: usize, rows: &mut [u8]) -> (usize, Option<usize>) {
+        let slots = &mut self.slots[position * Self::SLOT_BYTES..];
+        let mut len = 0;
+        if let Some(value) = self.zero.take() {
+            put(put(rows, &[0; KEY]), &value);
+            return (Self::SLOT_BYTES, Some(position));
+        }
+        let scanned = slots.len().min(rows.len()) / Self::SLOT_BYTES;
+        // Every slot is copied, and a free one is then overwritten, so no branch depends on the data.
+        for slot in slots.chunks_exact_mut(Self::SLOT_BYTES).take(scanned) {
+            rows[len..][..Self::SLOT_BYTES].copy_from_slice(slot);
+            len += if slot[..KEY] == [0; KEY] { 0 } else { Self::SLOT_BYTES };
+            slot[..KEY].fill(0);
+        }
+        let next = Some(position + scanned).filter(|&next| next < self.view().len());
+        if next.is_none() {
+            self.start_afresh();
+        }
+        (len, next)
+    }
+
+    /// Empties the table, and keeps its memory for reuse.
+    pub(crate) fn clear(&mut self) {
+        if self.len > 0 {
+            self.slots.fill(0);
+        }
+        self.start_afresh();
+    }
+
+    /// Empties the table, and frees all that it did not start with.
+    pub(crate) fn shrink(&mut self) {
+        if !self.first_slots.is_empty() {
+            self.slots = mem::take(&mut self.first_slots);
+        }
+        self.slots.fill(0);
+        self.start_afresh();
+    }
+
+    /// Gives `write` the free slots' memory to use as it likes, and every entry as `move_out` would. It
+    /// ends as `shrink` does.
+    pub(crate) fn drain<R>(&mut self, write: impl FnOnce(&mut [u8], &[u8]) -> R) -> R {
+        let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
+        let mut len = 0;
+        for slot in 0..slots.len() {
+            slots[len] = slots[slot];
+            len += usize::from(slots[slot].key != [0; KEY]);
+        }
+        if let Some(value) = self.zero {
+            slots[len] = Slot { key: [0; KEY], value };
+            len += 1;
+        }
+        let (rows, spare) = self.slots.split_at_mut(len * Self::SLOT_BYTES);
+        let written = write(spare, rows);
+        self.shrink();
+        written
+    }
+}

@@ -1,0 +1,119 @@
+//! A cursor over keys and values, which it copies out of an operator's cell a block at a time.
+
+use core::{mem, task::Waker};
+
+use super::{Budget, Operator, STEP_BYTES, Sizing, Spillable, Step};
+use crate::{
+    block::{Columns, Fixed, FrameBuffer, Layout},
+    error::{Error, Result},
+    memory::{Page, Pool},
+};
+
+/// A cursor's buffers. They are part of the reserve, and are inside the cell only during a step.
+pub(crate) struct Results<L> {
+    pub(crate) frames: FrameBuffer<L>,
+    /// Where rows of a fixed width are turned into columns.
+    columns: Page,
+    /// The length of the key that `frames` keeps after a failure.
+    failed_key: Option<usize>,
+}
+
+impl<L> Default for Results<L> {
+    fn default() -> Self {
+        Self { frames: FrameBuffer::default(), columns: Page::default(), failed_key: None }
+    }
+}
+
+impl<L: Layout> Results<L> {
+    const COLUMNS_BYTES: usize =
+        if let Some((key, value)) = L::WIDTHS { 64 * (key + value) } else { 0 };
+
+    pub(crate) fn reserve(sizing: &Sizing) -> usize {
+        sizing.buffer_bytes + Self::COLUMNS_BYTES
+    }
+
+    pub(crate) fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
+        let (frames, columns) = (sizing.buffer(pool)?, pool.page(Self::COLUMNS_BYTES)?);
+        Ok(Self { frames, columns, failed_key: None })
+    }
+
+    /// Keeps the key that the operator is about to fail at, in place of any results.
+    pub(crate) fn fail_at(&mut self, key: &[u8]) {
+        self.failed_key = self.frames.keep_aside(key).then_some(key.len());
+    }
+}
+
+/// The state of an operator whose results are keys and values.
+pub(crate) trait Produce: Spillable {
+    type Layout: Layout;
+
+    fn results(&mut self) -> &mut Results<Self::Layout>;
+
+    /// Works within `budget` to put rows in its empty results. [`Step::Ready`] with none is the end.
+    fn produce(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step>;
+}
+
+pub(crate) struct Cursor<T: Produce> {
+    results: Results<T::Layout>,
+    pub(crate) operator: Operator<T>,
+}
+
+impl<T: Produce> Cursor<T> {
+    /// Ends the operator's input with `finish`.
+    pub(crate) fn new(
+        operator: Operator<T>,
+        finish: impl FnOnce(&mut T) -> Result<()>,
+    ) -> Result<Self> {
+        let results = operator.call(|state| finish(state).map(|()| mem::take(state.results())))?;
+        Ok(Self { results, operator })
+    }
+
+    pub(crate) fn step(&mut self, bytes: usize, waker: Option<&Waker>) -> Result<Step> {
+        if !self.results.frames.is_empty() {
+            return Ok(Step::Ready);
+        }
+        self.operator.call(|state| {
+            // If `produce` unwinds, the cursor is left with no results, and meets the failure.
+            *state.results() = mem::take(&mut self.results);
+            state.results().frames.clear();
+            let step = state.produce(&mut Budget::new(bytes), waker);
+            self.results = mem::take(state.results());
+            let step = step.inspect_err(|_| self.results.frames.clear())?;
+            Ok(if self.results.frames.is_empty() { step } else { Step::Ready })
+        })
+    }
+
+    #[inline(never)]
+    fn refill(&mut self) -> Result<()> {
+        loop {
+            match self.step(4 * STEP_BYTES, None)? {
+                Step::Ready => return Ok(()),
+                Step::Working => {}
+                Step::Waiting => return Err(Error::WouldBlock),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {
+        if self.results.frames.is_empty() {
+            self.refill()?;
+        }
+        Ok(self.results.frames.pop().map(|frame| (frame.key, frame.value)))
+    }
+
+    pub(crate) fn failed_key(&self) -> Option<&[u8]> {
+        self.results.failed_key.map(|len| self.results.frames.kept_aside(len))
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize, T: Produce<Layout = Fixed<KEY, VALUE>>> Cursor<T> {
+    #[inline]
+    pub(crate) fn next_columns(&mut self) -> Result<Option<Columns<'_, KEY, VALUE>>> {
+        if self.results.frames.is_empty() {
+            self.refill()?;
+        }
+        let columns = self.results.frames.pop_columns(&mut self.results.columns);
+        Ok((!columns.0.is_empty()).then_some(columns))
+    }
+}

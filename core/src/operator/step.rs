@@ -1,0 +1,64 @@
+//! Work in pieces of bounded size.
+
+use core::{
+    future,
+    task::{Poll, Waker},
+};
+
+use crate::error::Result;
+
+/// What a cursor's `step` has come to.
+///
+/// A step processes about as many bytes as its caller allows, in memory or on the store. Between two
+/// steps the operator can be asked for memory, and an async task can yield or be dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Step {
+    /// The cursor's next call gives a result, or the end, without further work.
+    Ready,
+    /// More work remains. Call `step` again.
+    Working,
+    /// A sibling has not finished its input. The waker is woken when it has.
+    Waiting,
+}
+
+/// The bytes of a step that the caller has not sized.
+pub(crate) const STEP_BYTES: usize = 64 << 10;
+
+/// The bytes that a step may still process. Work is done in pieces of at most a block and a record,
+/// and a piece is begun while any of the budget is left. So a step always makes progress.
+pub(crate) struct Budget(usize);
+
+impl Budget {
+    /// For a push, a `finish` or a reclaim, which may flush what is in memory once.
+    pub(crate) const UNLIMITED: Self = Self(usize::MAX);
+
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self(bytes.max(1))
+    }
+
+    #[inline(always)]
+    pub(crate) fn spend(&mut self, bytes: usize) {
+        if self.0 != usize::MAX {
+            self.0 = self.0.saturating_sub(bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_spent(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// Takes one step at each poll, until a result is ready.
+pub(crate) async fn ready(mut step: impl FnMut(usize, &Waker) -> Result<Step>) -> Result<()> {
+    future::poll_fn(|context| match step(STEP_BYTES, context.waker())? {
+        Step::Ready => Poll::Ready(Ok(())),
+        Step::Waiting => Poll::Pending,
+        Step::Working => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await
+}
