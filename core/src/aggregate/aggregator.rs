@@ -1,18 +1,20 @@
-//! The public aggregator, its options and its cursor.
+//! The public aggregator.
 
 use core::fmt;
 
 use super::{
+    Groups,
     combine::Combiner,
     grouping::{Grouping, Stage, Storage},
+    intake::Fold,
     mode::Intake,
 };
 use crate::{
-    block::{Frame, FrameBuffer, Spill, Variable},
-    error::{BatchError, Error, Result},
+    block::{Fixed, Frame, Spill, Variable},
+    error::{BatchError, Error, Failure, Result, check_width},
     map::{DefaultHasher, KeyHasher},
-    memory::{Pool, Shared},
-    operator::{Operator, Sizing},
+    memory::{Pool, Shared, Usage},
+    operator::{Cursor, Enlarge, Operator, Sizing},
     partition::{SharedPartitions, Sibling},
 };
 
@@ -39,39 +41,21 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[doc(alias = "UnsafeFixedWidthAggregationMap", alias = "distinct", alias = "group_by")]
-pub struct Aggregator<C: Combiner, H: KeyHasher + Send + 'static = DefaultHasher> {
-    operator: Operator<Grouping<C, H>>,
+#[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
+pub struct Aggregator<
+    C: Combiner,
+    H: KeyHasher + Send + 'static = DefaultHasher,
+    L: Fold = Variable,
+> {
+    operator: Operator<Grouping<C, H, L>>,
     /// What a sibling is made from.
     pool: Pool,
     spill: Spill,
     name: &'static str,
 }
 
-impl<C: Combiner> Aggregator<C> {
-    /// An aggregator with the default options.
-    ///
-    /// # Errors
-    ///
-    /// As [`AggregatorBuilder::build`].
-    pub fn new(pool: &Pool, spill: &Spill, combiner: C) -> Result<Self> {
-        Self::builder(pool, spill, combiner).build()
-    }
-
-    /// Starts the options of an aggregator.
-    pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill, combiner: C) -> AggregatorBuilder<'a, C> {
-        let hasher = DefaultHasher::of(pool);
-        AggregatorBuilder {
-            pool,
-            spill,
-            combiner,
-            hasher,
-            name: "aggregator",
-            max_record_bytes: None,
-        }
-    }
-}
-
-impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
+#[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     /// Adds a row.
     ///
     /// # Errors
@@ -82,6 +66,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     /// - The same, for a group that overflows or grows too long. That refuses the row alone if the
     ///   group is in memory and still as it was. Otherwise it is final: every later call returns
     ///   it, and after a spill it is the cursor that finds it.
+    /// - [`WrongWidth`](Error::WrongWidth), or the pool's refusal of a larger reserve for a row that
+    ///   is longer than any so far. These leave no trace either.
     /// - A failure of the store, which is final.
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.push_frame(Frame::new(key, value))
@@ -119,7 +105,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         rows: impl IntoIterator<Item = (K, V)>,
     ) -> Result<(), BatchError> {
         self.operator.feed_batch(|grouping, applied| {
-            grouping.push_all::<true, _>(rows.into_iter(), applied, |(key, value)| {
+            grouping.push_all(rows.into_iter(), applied, |(key, value)| {
                 Frame::new(key.as_ref(), value.as_ref())
             })
         })
@@ -136,7 +122,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         states: impl IntoIterator<Item = (K, S)>,
     ) -> Result<(), BatchError> {
         self.operator.feed_batch(|grouping, applied| {
-            grouping.push_all::<true, _>(states.into_iter(), applied, |(key, state)| {
+            grouping.push_all(states.into_iter(), applied, |(key, state)| {
                 Frame::state(key.as_ref(), state.as_ref())
             })
         })
@@ -145,15 +131,15 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     /// Makes another aggregator, for another thread, whose groups are merged with this one's.
     ///
     /// Each sibling takes any rows, and is finished on its own. Once all are, their cursors give
-    /// each group exactly once between them, in parallel; until then they return
-    /// [`WouldBlock`](Error::WouldBlock). A key's states are merged in the order in which
-    /// the siblings were made.
+    /// each group exactly once between them, in parallel. [`Groups::ready`] waits for that; until
+    /// then `next_record` returns [`WouldBlock`](Error::WouldBlock). A key's states are merged in the
+    /// order in which the siblings were made.
     ///
     /// A cursor takes groups only as it is read, so the others give those of one that is dropped
     /// unread. If one is dropped part-way, they fail with [`Abandoned`](Error::Abandoned).
     ///
     /// ```
-    /// use std::{sync::Barrier, thread};
+    /// use std::thread;
     /// use spillmap::{Aggregator, Error, combine::Distinct};
     ///
     /// let pool = spillmap_std::pool(4 << 20)?;
@@ -161,12 +147,10 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     /// let mut first = Aggregator::new(&pool, &spill, Distinct)?;
     /// let siblings = [first.sibling()?, first];
     ///
-    /// let all_finished = Barrier::new(siblings.len());
     /// let count_groups = |mut keys: Aggregator<Distinct>| {
-    ///     let pushed = (0..100_000u32).try_for_each(|key| keys.push(&key.to_le_bytes(), b""));
-    ///     let groups = pushed.and_then(|()| keys.finish());
-    ///     all_finished.wait();
-    ///     let (mut groups, mut count) = (groups?, 0);
+    ///     keys.push_batch((0..100_000u32).map(|key| (key.to_le_bytes(), b"")))?;
+    ///     let (mut groups, mut count) = (keys.finish()?, 0);
+    ///     spillmap_std::block_on(groups.ready())?;
     ///     while groups.next_record()?.is_some() {
     ///         count += 1;
     ///     }
@@ -181,27 +165,37 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     ///
     /// # Errors
     ///
-    /// The pool's refusal of another reserve, after which this aggregator works on.
+    /// The pool's refusal of another reserve, after which this aggregator works on. Siblings read
+    /// each other's rows, so each reserves for the longest record at once.
     pub fn sibling(&mut self) -> Result<Self>
     where
         C: Clone,
         H: Clone,
     {
         let Self { pool, spill, name, .. } = &*self;
-        let (combiner, hasher, sizing) = self
-            .operator
-            .call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing)))?;
+        let (combiner, hasher, sizing) = self.operator.feed(|own| {
+            if own.storage.sibling.is_none() {
+                own.enlarge_or_flush(own.storage.sizing.for_siblings(pool.limit() / 2))?;
+            }
+            Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing))
+        })?;
         let sibling = Self::assemble(pool, spill, name, &sizing, combiner, hasher)?;
 
         // These are made with neither cell locked, so that both can be asked for the memory.
-        let shared = |own: &mut Grouping<C, H>| {
-            Ok(own.storage.sibling.as_ref().map(|own| own.shared.clone()))
-        };
-        let shared = match self.operator.call(shared)? {
+        let (shared, fan_out) = self.operator.call(|own| {
+            let Storage { sibling, partitions, .. } = &*own.storage;
+            // A split that has begun keeps its fan-out, and the siblings must match it.
+            let fan_out = if partitions.is_splitting() {
+                partitions.splitter.fan_out()
+            } else {
+                sizing.fan_out
+            };
+            Ok((sibling.as_ref().map(|own| own.shared.clone()), fan_out))
+        })?;
+        let shared = match shared {
             Some(shared) => shared,
             None => {
-                let shared =
-                    SharedPartitions::new(pool, "aggregators' partitions", sizing.fan_out)?;
+                let shared = SharedPartitions::new(pool, "aggregators' partitions", fan_out)?;
                 self.share(&shared)?;
                 shared
             }
@@ -218,13 +212,18 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
         })
     }
 
+    /// What it holds, and what it has spilled.
+    pub fn usage(&self) -> Usage {
+        self.operator.usage()
+    }
+
     /// Ends the input, and returns the groups in no particular order. Partitions are grouped in
     /// the cursor, so dropping that cancels the work.
     ///
     /// # Errors
     ///
     /// A failure of the store.
-    pub fn finish(self) -> Result<Groups<C, H>> {
+    pub fn finish(self) -> Result<Groups<C, H, L>> {
         self.into_groups(false)
     }
 
@@ -234,20 +233,19 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     /// # Errors
     ///
     /// A failure of the store.
-    pub fn finish_sorted(self) -> Result<Groups<C, H>> {
+    pub fn finish_sorted(self) -> Result<Groups<C, H, L>> {
         self.into_groups(true)
     }
 
-    fn into_groups(self, sorted: bool) -> Result<Groups<C, H>> {
-        let frames = self.operator.call(|grouping| grouping.finish(sorted))?;
-        Ok(Groups { frames, operator: self.operator })
+    fn into_groups(self, sorted: bool) -> Result<Groups<C, H, L>> {
+        Cursor::new(self.operator, |grouping| grouping.finish(sorted)).map(Groups)
     }
 
-    fn reserve(sizing: &Sizing) -> usize {
-        Operator::<Grouping<C, H>>::BYTES + Storage::reserve(sizing)
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        Operator::<Grouping<C, H, L>>::BYTES + Storage::<L>::reserve(sizing)
     }
 
-    fn assemble(
+    pub(super) fn assemble(
         pool: &Pool,
         spill: &Spill,
         name: &'static str,
@@ -267,78 +265,47 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Aggregator<C, H> {
     }
 }
 
-impl<C: Combiner, H: KeyHasher + Send + 'static> fmt::Debug for Aggregator<C, H> {
+impl<C: Combiner, H: KeyHasher + Send + 'static, const KEY: usize, const STATE: usize>
+    Aggregator<C, H, Fixed<KEY, STATE>>
+{
+    /// Adds a row for each key and the value at the same position. This is the fastest way in. For
+    /// a combiner that takes no values, pass a column of `[u8; 0]`.
+    ///
+    /// # Errors
+    ///
+    /// As [`push`](Self::push), with the number of rows that were added. A refused row leaves no
+    /// trace, so the caller can go on with the next. Columns of different lengths are
+    /// [`WrongWidth`](Error::WrongWidth).
+    pub fn push_columns<const VALUE: usize>(
+        &mut self,
+        keys: &[[u8; KEY]],
+        values: &[[u8; VALUE]],
+    ) -> Result<(), BatchError> {
+        self.operator.feed_batch(|grouping, applied| {
+            check_width(values.len(), keys.len()).map_err(Failure::Refusal)?;
+            grouping.push_columns(keys.len(), |row| Frame::new(&keys[row], &values[row]), applied)
+        })
+    }
+
+    /// [Merges](Self::push_state) the state at each key's position.
+    ///
+    /// # Errors
+    ///
+    /// As [`push_columns`](Self::push_columns), and the refusal of [`Combiner::check_state`].
+    pub fn push_state_columns(
+        &mut self,
+        keys: &[[u8; KEY]],
+        states: &[[u8; STATE]],
+    ) -> Result<(), BatchError> {
+        self.operator.feed_batch(|grouping, applied| {
+            check_width(states.len(), keys.len()).map_err(Failure::Refusal)?;
+            grouping.push_columns(keys.len(), |row| Frame::state(&keys[row], &states[row]), applied)
+        })
+    }
+}
+
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> fmt::Debug for Aggregator<C, H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Aggregator").field(&self.operator).finish()
-    }
-}
-
-/// The options of an [`Aggregator`].
-#[must_use]
-pub struct AggregatorBuilder<'a, C, H = DefaultHasher> {
-    pool: &'a Pool,
-    spill: &'a Spill,
-    combiner: C,
-    hasher: H,
-    name: &'static str,
-    max_record_bytes: Option<usize>,
-}
-
-impl<'a, C: Combiner, H: KeyHasher + Send + 'static> AggregatorBuilder<'a, C, H> {
-    /// Its name in [`Pool::usage`] and in errors. The default is `"aggregator"`.
-    pub fn name(self, name: &'static str) -> Self {
-        Self { name, ..self }
-    }
-
-    /// The longest key together with its value or its state. The reserve is about five times
-    /// this. The default is 1/64 of the pool's limit, and at most 1 MiB.
-    pub fn max_record_bytes(self, bytes: usize) -> Self {
-        Self { max_record_bytes: Some(bytes), ..self }
-    }
-
-    /// The hash function. The default is [`DefaultHasher`], with the pool's seed.
-    pub fn hasher<G: KeyHasher + Send + 'static>(self, hasher: G) -> AggregatorBuilder<'a, C, G> {
-        let Self { pool, spill, combiner, name, max_record_bytes, .. } = self;
-        AggregatorBuilder { pool, spill, combiner, hasher, name, max_record_bytes }
-    }
-
-    /// Makes the aggregator, and takes all the memory that it needs in order to finish.
-    ///
-    /// # Errors
-    ///
-    /// [`PoolTooSmall`](Error::PoolTooSmall), [`BadOption`](Error::BadOption), or
-    /// the pool's refusal of the reserve.
-    pub fn build(self) -> Result<Aggregator<C, H>> {
-        let Self { pool, spill, combiner, hasher, name, max_record_bytes } = self;
-        let sizing = Sizing::admit(pool, spill, max_record_bytes, Aggregator::<C, H>::reserve)?;
-        Aggregator::assemble(pool, spill, name, &sizing, combiner, hasher)
-    }
-}
-
-opaque_debug!(AggregatorBuilder<'a, C, H>);
-
-/// An aggregator's groups. It is still a consumer of the pool.
-pub struct Groups<C: Combiner, H: KeyHasher + Send + 'static = DefaultHasher> {
-    frames: FrameBuffer<Variable>,
-    operator: Operator<Grouping<C, H>>,
-}
-
-impl<C: Combiner, H: KeyHasher + Send + 'static> Groups<C, H> {
-    /// The next key and its state, or `None` at the end.
-    ///
-    /// # Errors
-    ///
-    /// [`WouldBlock`](Error::WouldBlock) while a sibling has not finished. Any other error
-    /// is final, and every later call returns it: [`Abandoned`](Error::Abandoned) if a
-    /// sibling never will, a failure of the store, or the combiner's refusal of spilled rows.
-    #[inline]
-    pub fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {
-        self.frames.pop_or_refill(|frames| self.operator.call(|grouping| grouping.fill(frames)))
-    }
-}
-
-impl<C: Combiner, H: KeyHasher + Send + 'static> fmt::Debug for Groups<C, H> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Groups").field(&self.operator).finish()
     }
 }

@@ -1,25 +1,37 @@
 //! An aggregator's state, and its reserve.
 
-use super::mode::Intake;
+use super::{
+    mode::Intake,
+    state::Scratch,
+    table::{GroupTable, Position},
+};
 use crate::{
-    block::{FrameBuffer, Spill, Variable},
+    block::{Layout, Spill},
     error::Result,
-    map::Table,
-    memory::{Address, Boxed, Page, Pool},
+    memory::{Boxed, Pool, Request},
     merge::{ExternalSort, Order},
-    operator::Sizing,
+    operator::{Results, Sizing},
     partition::{Partition, PartitionReader, Partitioner, Rows, Sibling},
 };
 
-/// What the cursor's next piece of work is. The folder's `mod.rs` has the transitions.
+/// A row layout that can be aggregated, and the table that holds its groups.
+pub(super) trait Grouped: Layout + Sized {
+    type Table: GroupTable<Layout = Self>;
+}
+
+/// What the next piece of work is. The folder's `mod.rs` has the transitions.
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
     Input,
     NextPartition,
-    /// The reader's rows are folded into the table.
+    /// The partition's rows are folded into the table.
     Loading,
+    /// They did not fit, and are read again to be split.
+    Splitting,
+    /// The reader's rows go to the sort.
+    Sorting,
     /// The table's groups are given out, from this position.
-    Table(Address),
+    Table(Position),
     /// The reader's rows are finished groups, which were evicted from the table.
     Copying,
     /// Sorted states are merged and given out. `held` has the lengths of the key and the state
@@ -31,26 +43,27 @@ pub(super) enum Stage {
 }
 
 /// The part of the state that needs memory, and is the same for every combiner.
-pub(super) struct Storage {
-    pub(super) table: Table,
-    pub(super) partitions: Boxed<Partitioner<Variable, 1>>,
-    pub(super) reader: PartitionReader<Variable>,
+pub(super) struct Storage<L: Grouped> {
+    pub(super) table: L::Table,
+    /// The bytes of the table that are reserve.
+    pub(super) table_reserve: usize,
+    pub(super) partitions: Boxed<Partitioner<L, 1>>,
+    /// Reads a partition. Its buffer also carries rows to and from the sort.
+    pub(super) reader: PartitionReader<L>,
     pub(super) sort: Boxed<ExternalSort>,
-    /// Holds a state on its way into the table, or a key and its state while runs are merged.
-    pub(super) scratch: Page,
-    /// The cursor's buffer, until there is a cursor.
-    pub(super) output: FrameBuffer<Variable>,
+    pub(super) scratch: Scratch,
+    pub(super) results: Results<L>,
     pub(super) sibling: Option<Sibling>,
-    /// The partition that is being grouped. At first it stands for the caller's rows.
+    /// The partition that is being grouped. At level 0 it stands for the caller's rows.
     pub(super) source: Partition<1>,
     pub(super) sizing: Sizing,
     pub(super) pool: Pool,
 }
 
-pub(super) struct Grouping<C, H> {
+pub(super) struct Grouping<C, H, L: Grouped> {
     pub(super) combiner: C,
     pub(super) hasher: H,
-    pub(super) storage: Boxed<Storage>,
+    pub(super) storage: Boxed<Storage<L>>,
     pub(super) intake: Intake,
     pub(super) stage: Stage,
     /// Whether groups must still be sorted before they are given out.
@@ -62,29 +75,33 @@ fn partition_slots(sizing: &Sizing) -> usize {
     sizing.fan_out + (sizing.fan_out / 2).max(24)
 }
 
-/// Most aggregators never sort, so the sort starts with room for only a few records.
-fn sort_sizing(sizing: &Sizing) -> Sizing {
-    *sizing
-}
-
-impl Storage {
+impl<L: Grouped> Storage<L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        let partitions = Partitioner::<Variable, 1>::reserve(sizing, partition_slots(sizing));
-        let (sort, buffers) = (ExternalSort::reserve(&sort_sizing(sizing)), sizing.buffer_bytes);
-        [size_of::<Self>(), sizing.table_bytes, partitions, sort, buffers, sizing.max_record]
-            .iter()
-            .sum()
+        let parts = [
+            size_of::<Self>(),
+            L::Table::reserve(sizing),
+            Partitioner::<L, 1>::reserve(sizing, partition_slots(sizing)),
+            sizing.buffer_bytes,
+            ExternalSort::reserve(sizing),
+            sizing.record,
+            Results::<L>::reserve(sizing),
+        ];
+        parts.iter().sum()
     }
 
     #[inline(never)]
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
+        let sort = ExternalSort::new(pool, spill, sizing, Order::default())?;
+        let partitions = Partitioner::new(pool, spill, sizing, partition_slots(sizing))?;
+        let table = L::Table::new(pool, sizing)?;
         let storage = Self {
-            sort: ExternalSort::new(pool, spill, &sort_sizing(sizing), Order::default())?,
-            partitions: Partitioner::new(pool, spill, sizing, partition_slots(sizing))?,
-            table: sizing.table(pool)?,
-            reader: PartitionReader::new(FrameBuffer::default()),
-            scratch: pool.page(sizing.max_record)?,
-            output: sizing.buffer(pool)?,
+            table_reserve: table.bytes(),
+            table,
+            partitions,
+            reader: PartitionReader::new(sizing.buffer(pool)?),
+            sort,
+            scratch: Scratch::new(pool, sizing)?,
+            results: Results::new(pool, sizing)?,
             sibling: None,
             source: Partition::new([Rows::default()], 0),
             sizing: *sizing,
@@ -93,13 +110,13 @@ impl Storage {
         Boxed::new(pool, storage)
     }
 
-    /// Passes the one buffer between the reader and the merge, which never run at once.
-    pub(super) fn swap_reader_with_merge(&mut self) {
-        core::mem::swap(self.reader.frames_mut(), self.sort.idle_buffer());
-    }
-
-    /// The most that the partitions' buffers may take: half of this sibling's part of the limit.
-    pub(super) fn buffer_budget(&self) -> usize {
-        self.pool.limit() / 2 / self.sibling.as_ref().map_or(1, Sibling::count)
+    /// As [`Enlarge::grow`](crate::operator::Enlarge::grow).
+    pub(super) fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
+        let pool = &self.pool;
+        self.scratch.page.grow(pool, sizing.record, request)?;
+        self.reader.frames_mut().grow(pool, sizing.buffer_bytes, request)?;
+        self.results.frames.grow(pool, sizing.buffer_bytes, request)?;
+        self.sort.grow(sizing, request)?;
+        self.partitions.grow(pool, sizing, partition_slots(sizing), request)
     }
 }

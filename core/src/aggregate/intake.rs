@@ -1,138 +1,172 @@
-//! The way of a row into the table or a partition: from the caller, or back from a run.
+//! The way of the caller's rows into the table, or past it to their partitions.
 
 use core::{cell::Cell, iter};
 
 use super::{
-    combine::{Combiner, State},
-    grouping::{Grouping, Storage},
+    combine::Combiner,
+    grouping::{Grouped, Grouping, Stage, Storage},
     mode::Mode,
+    state::State,
+    table::{GroupTable, Position},
 };
 use crate::{
-    block::Frame,
-    bytes::put,
-    error::{Failure, Result, check_record},
-    map::{KeyHasher, Lookup, Place, pipeline, settle},
-    memory::Request,
+    block::{Frame, FrameBuffer},
+    error::{Error, Failure, Result, check_width},
+    map::{KeyHasher, Prefetch, pipeline, settle},
+    memory::{Pool, Request},
+    operator::{Enlarge, Sizing, Spillable},
 };
 
-/// A split needs this many free places in the stack of partitions.
-const MIN_SPLIT_SLOTS: usize = 5;
-/// The table in front of the partitions stops growing here, where it still is in cache.
-const FRONT_TABLE_BYTES: usize = 4 << 20;
-
-/// A state after its length has changed.
+/// Why a row is not in the table.
 #[derive(Clone, Copy)]
-struct Resized {
-    len: usize,
-    is_in_scratch: bool,
+pub(super) enum NoRoom {
+    /// Its key is new, and the table takes no more.
+    NewKey,
+    /// Its group is as it was, and cannot grow.
+    Group,
+    /// It has been folded into its group, which has left the table. That state, of this length, is
+    /// in the scratch space.
+    State(usize),
 }
 
-/// What is left to do for a row after its key has been looked up. Any of it may ask for memory.
-#[derive(Clone, Copy)]
-enum Action {
-    Done,
-    Resize(Place, Resized),
-    Insert(Place),
-    /// Its state, of this length, is in the scratch space and must not go into the table.
-    Overflow(usize),
+/// How a layout folds rows into its table.
+pub(super) trait Fold: Grouped {
+    /// Folds in a row or a state that has passed its checks.
+    fn fold_row<C: Combiner, H: KeyHasher + Send + 'static>(
+        grouping: &mut Grouping<C, H, Self>,
+        hash: u64,
+        frame: Frame<'_>,
+    ) -> Result<Option<NoRoom>, Failure>;
+
+    /// Folds in the whole rows that have been read from a partition. Returns `false` if they do
+    /// not fit.
+    fn fold_block<C: Combiner, H: KeyHasher + Send + 'static>(
+        grouping: &mut Grouping<C, H, Self>,
+        rows: &mut FrameBuffer<Self>,
+    ) -> Result<bool>;
 }
 
-/// Folds a row or a state into a state that is in the table.
-#[inline(always)]
-fn fold(
-    combiner: &impl Combiner,
-    mut state: State<'_>,
-    frame: Frame<'_>,
-) -> Result<Option<Resized>, Failure> {
-    let before = state.len();
-    let folded = match frame.is_state {
-        true => combiner.merge(&mut state, frame.value),
-        false => combiner.update(&mut state, frame.value),
-    };
-    if let Err(error) = folded {
-        return Err(if state.is_touched() { Failure::Final } else { Failure::Refusal }(
-            error.into(),
-        ));
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
+    /// Takes one row, however long or bad it is. Batches leave such rows to this.
+    #[inline(never)]
+    pub(super) fn push(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
+        self.review_if_due()?;
+        self.admit(frame)?;
+        self.intake.rows += 1;
+        self.absorb(self.hasher.hash(frame.key), frame)
     }
-    let (len, is_in_scratch) = (state.len(), state.is_in_scratch());
-    Ok((len != before || is_in_scratch).then_some(Resized { len, is_in_scratch }))
-}
 
-impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
-    /// Takes rows from the caller or from a run, and reviews the mode between stretches of them.
+    /// Refuses a row for what it is, whatever its group holds and wherever that is. Otherwise it
+    /// makes the reserve large enough for the row and its state.
+    #[inline(never)]
+    fn admit(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
+        match L::WIDTHS {
+            Some((key_width, _)) => {
+                check_width(frame.key.len(), key_width).map_err(Failure::Refusal)?
+            }
+            None => self.admit_record(frame.record_bytes())?,
+        }
+        let mut checked = self.checked_state_len(frame);
+        if checked.is_err_and(|error| error.is_out_of_room()) {
+            // The state is much longer than the value, and the scratch space could not grow.
+            self.give_up(usize::MAX)?;
+            checked = self.checked_state_len(frame);
+        }
+        self.admit_record(frame.key.len() + checked.map_err(Failure::Refusal)?)
+    }
+
+    /// Whether `admit` would accept the row and change nothing.
     #[inline(always)]
-    pub(super) fn push_all<const FROM_CALLER: bool, T>(
+    fn is_usual(&mut self, frame: Frame<'_>) -> bool {
+        let usual = self.storage.sizing.usual_record;
+        L::WIDTHS
+            .map_or(frame.record_bytes() <= usual, |(key_width, _)| frame.key.len() == key_width)
+            && self.checked_state_len(frame).is_ok_and(|len| frame.key.len() + len <= usual)
+    }
+
+    #[inline(always)]
+    fn checked_state_len(&mut self, frame: Frame<'_>) -> Result<usize> {
+        let len = match frame.is_state {
+            true => self.combiner.check_state(frame.value).map(|()| frame.value.len())?,
+            false => self.first_state(frame)?,
+        };
+        L::WIDTHS.map_or(Ok(()), |(_, state_width)| check_width(len, state_width))?;
+        Ok(len)
+    }
+
+    /// Puts the state of `frame` alone in the scratch space, and returns its length.
+    #[inline(always)]
+    pub(super) fn first_state(&mut self, frame: Frame<'_>) -> Result<usize> {
+        let mut state = State::in_scratch(&mut self.storage.scratch, frame.key.len(), 0);
+        match frame.is_state {
+            true => state.set(frame.value)?,
+            false => self.combiner.init(&mut state, frame.value)?,
+        }
+        Ok(state.len())
+    }
+
+    /// Takes rows, and reviews the mode between stretches of them.
+    #[inline(always)]
+    pub(super) fn push_all<T>(
         &mut self,
         mut rows: impl Iterator<Item = T>,
         applied: &mut usize,
         frame_of: impl Fn(&T) -> Frame<'_> + Copy,
     ) -> Result<(), Failure> {
         loop {
-            self.review_if_due()?;
-            let (stretch, before) = (self.intake.next_review - self.intake.rows, *applied);
-            match self.intake.mode {
-                Mode::Bypass | Mode::Sorting => {
-                    self.bypass_all::<FROM_CALLER, T>(&mut rows, stretch, applied, frame_of)
-                }
-                _ => self.absorb_all::<FROM_CALLER, T>(&mut rows, stretch, applied, frame_of),
-            }?;
+            let (stretch, before) = (self.start_stretch()?, *applied);
+            let has_more = match self.intake.mode {
+                Mode::Bypass => self.bypass_stretch(&mut rows, stretch, applied, frame_of),
+                _ => self.absorb_stretch(&mut rows, stretch, applied, frame_of),
+            };
             self.intake.rows += *applied - before;
-            if *applied - before < stretch {
+            if !has_more? {
                 return Ok(());
             }
         }
     }
 
-    /// Takes one row, without a batch's set-up.
-    pub(super) fn push(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
-        self.check::<true>(frame).map_err(Failure::Refusal)?;
-        self.review_if_due()?;
-        self.intake.rows += 1;
-        let hash = self.hasher.hash(frame.key);
-        let action = self.search(hash, frame)?;
-        Ok(self.complete(hash, frame, action)?)
-    }
-
-    /// Refuses a row for what it is, whatever its group holds and wherever that is.
+    /// Reviews the mode if that is due, and says for how many rows it holds.
     #[inline(always)]
-    fn check<const FROM_CALLER: bool>(&mut self, frame: Frame<'_>) -> Result<()> {
-        check_record(frame.key, frame.value, self.storage.scratch.len())?;
-        match frame.is_state {
-            // A row from the store was checked before it went there.
-            _ if !FROM_CALLER => Ok(()),
-            true => Ok(self.combiner.check_state(frame.value)?),
-            false => self.first_state(frame).map(drop),
-        }
+    pub(super) fn start_stretch(&mut self) -> Result<usize> {
+        self.review_if_due()?;
+        Ok(self.intake.next_review - self.intake.rows)
     }
 
+    /// Returns `false` at the end of the rows.
     #[inline(never)]
-    fn bypass_all<const FROM_CALLER: bool, T>(
+    fn bypass_stretch<T>(
         &mut self,
         rows: &mut impl Iterator<Item = T>,
         limit: usize,
         applied: &mut usize,
         frame_of: impl Fn(&T) -> Frame<'_>,
-    ) -> Result<(), Failure> {
-        for row in rows.take(limit) {
+    ) -> Result<bool, Failure> {
+        for _ in 0..limit {
+            let Some(row) = rows.next() else { return Ok(false) };
             let frame = frame_of(&row);
-            self.check::<FROM_CALLER>(frame).map_err(Failure::Refusal)?;
+            if !self.is_usual(frame) {
+                // This may change the mode, so the stretch ends.
+                self.push(frame)?;
+                *applied += 1;
+                break;
+            }
             self.pass_on(self.hasher.hash(frame.key), frame)?;
             *applied += 1;
         }
-        Ok(())
+        Ok(true)
     }
 
+    /// Returns `false` at the end of the rows.
     #[inline(never)]
-    fn absorb_all<const FROM_CALLER: bool, T>(
+    fn absorb_stretch<T>(
         &mut self,
         rows: &mut impl Iterator<Item = T>,
         limit: usize,
         applied: &mut usize,
         frame_of: impl Fn(&T) -> Frame<'_>,
-    ) -> Result<(), Failure> {
-        let mut left = limit;
-        // The position and the error of a row that has failed its check.
-        let (mut taken, refused) = (0, Cell::new(None));
+    ) -> Result<bool, Failure> {
+        let (mut left, mut taken, unusual_position) = (limit, 0, Cell::new(usize::MAX));
         let absorbed = pipeline(
             self,
             |this| &this.storage.table,
@@ -144,192 +178,83 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
             |this, row| this.hasher.hash(frame_of(row).key),
             #[inline(always)]
             |this, row, _| {
+                let is_usual = this.is_usual(frame_of(row));
+                if !is_usual {
+                    unusual_position.set(taken);
+                }
                 taken += 1;
-                let checked = this.check::<FROM_CALLER>(frame_of(row));
-                checked.inspect_err(|&error| refused.set(Some((taken - 1, error)))).is_err()
-                    || FROM_CALLER && this.storage.table.fits_in_cache()
+                // A small table gains nothing by working ahead, so any row can be refused alone.
+                !is_usual || this.storage.table.fits_in_cache()
             },
             #[inline(always)]
-            |this, position, hash, row| match refused.get() {
-                Some((at, error)) if at == position => Err(Failure::Refusal(error)),
-                _ => this.absorb(hash, frame_of(&row)),
+            |this, position, hash, row| match position == unusual_position.get() {
+                true => this.push(frame_of(&row)),
+                false => this.absorb(hash, frame_of(&row)),
             },
         );
-        settle(absorbed, applied)
+        settle(absorbed, applied).map(|()| taken == limit)
     }
 
-    /// The usual cases, in few instructions: a plain record that keeps its length, or a free slot.
     #[inline(always)]
     fn absorb(&mut self, hash: u64, frame: Frame<'_>) -> Result<(), Failure> {
-        let action = match self.storage.table.quick_lookup(hash, frame.key) {
-            Lookup::Found(place, value) => {
-                let Storage { table, scratch, .. } = &mut *self.storage;
-                let value = table.records.bytes_mut(value);
-                let state = State::in_place(value.len(), value, scratch, frame.key.len());
-                let Some(change) = fold(&self.combiner, state, frame)? else { return Ok(()) };
-                Action::Resize(place, change)
-            }
-            Lookup::Absent(place) => Action::Insert(place),
-            Lookup::NeedsSearch => self.search(hash, frame)?,
-        };
-        Ok(self.complete(hash, frame, action)?)
-    }
-
-    /// Any case. It leaves the last step to the caller, so that its frame is not above a request.
-    #[inline(never)]
-    fn search(&mut self, hash: u64, frame: Frame<'_>) -> Result<Action, Failure> {
-        if self.intake.mode == Mode::Bypass {
-            return Ok(self.pass_on(hash, frame).map(|()| Action::Done)?);
-        }
-        let place = self.storage.table.locate(hash, frame.key);
-        if let Some(address) = place.last {
-            let Storage { table, scratch, .. } = &mut *self.storage;
-            let (room, len) = table.records.room_mut(address);
-            let state = State::in_place(len, room, scratch, frame.key.len());
-            let change = fold(&self.combiner, state, frame)?;
-            return Ok(change.map_or(Action::Done, |change| Action::Resize(place, change)));
-        }
-        if self.intake.mode != Mode::Frozen && self.storage.table.is_crowded(place) {
-            // Hashes collide so much that filling the table would take quadratic time.
-            return Ok(Action::Overflow(self.first_state(frame)?));
-        }
-        Ok(Action::Insert(place))
-    }
-
-    #[inline(always)]
-    fn complete(&mut self, hash: u64, frame: Frame<'_>, action: Action) -> Result<()> {
-        match action {
-            Action::Done => Ok(()),
-            Action::Resize(place, change) => self.resize(hash, place, frame.key, change),
-            Action::Insert(place) => self.miss(hash, place, frame),
-            Action::Overflow(len) => self.overflow(hash, frame.key, len, false),
-        }
-    }
-
-    #[inline(always)]
-    fn miss(&mut self, hash: u64, place: Place, frame: Frame<'_>) -> Result<()> {
-        self.intake.misses += 1;
-        if matches!(self.intake.mode, Mode::Frozen | Mode::Sorting) {
-            return self.pass_on(hash, frame);
-        }
-        let len = self.first_state(frame)?;
-        let (request, Storage { table, scratch, .. }) = (self.growth(), &mut *self.storage);
-        match table.append(place, frame.key, &scratch[..len], request) {
-            Ok(_) => Ok(()),
-            Err(_) => self.overflow(hash, frame.key, len, false),
-        }
-    }
-
-    /// Puts the state of `frame` alone in the scratch space, and returns its length.
-    #[inline(always)]
-    fn first_state(&mut self, frame: Frame<'_>) -> Result<usize> {
-        let room = self.storage.scratch.len() - frame.key.len();
-        let mut state = State::in_scratch(&mut self.storage.scratch[..room], 0, frame.key.len());
-        match frame.is_state {
-            true => state.set(frame.value)?,
-            false => self.combiner.init(&mut state, frame.value)?,
-        }
-        Ok(state.len())
-    }
-
-    /// Stores a state whose length has changed.
-    #[inline(never)]
-    fn resize(&mut self, hash: u64, place: Place, key: &[u8], change: Resized) -> Result<()> {
-        let (request, len) = (self.growth(), change.len);
-        let Storage { table, scratch, .. } = &mut *self.storage;
-        if let Some(address) = place.last.filter(|_| !change.is_in_scratch) {
-            if table.records.set_len(address, len) {
-                return Ok(());
-            }
-            put(scratch, &table.records.room_mut(address).0[..len]);
-        }
-        let room = len.saturating_mul(2).min(scratch.len() - key.len());
-        match table.replace(place, key, &scratch[..len], room, request) {
-            Ok(()) => Ok(()),
-            Err(_) => self.overflow(hash, key, len, true),
-        }
-    }
-
-    /// Finds a place for the state in the scratch space, which the table has no room for.
-    #[cold]
-    fn overflow(&mut self, hash: u64, key: &[u8], len: usize, must_empty: bool) -> Result<()> {
-        if self.intake.mode == Mode::Filling && !must_empty {
-            self.intake.mode = Mode::Frozen;
-        } else {
-            self.start_overflow(self.storage.buffer_budget());
-            self.flush_table()?;
-        }
-        let Storage { partitions, sort, scratch, .. } = &mut *self.storage;
-        let state = Frame::state(key, &scratch[..len]);
-        match self.intake.mode {
-            Mode::Sorting => sort.push(state, Request::IfFree, &mut partitions.coder),
-            _ => partitions.push(hash, state),
-        }
-    }
-
-    /// Sends a row past the table.
-    #[inline(always)]
-    fn pass_on(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
-        match self.intake.mode {
-            Mode::Sorting => self.pass_to_sort(frame),
-            _ => self.storage.partitions.push(hash, frame),
-        }
-    }
-
-    #[cold]
-    fn pass_to_sort(&mut self, frame: Frame<'_>) -> Result<()> {
-        let len = self.first_state(frame)?;
-        let Storage { partitions, sort, scratch, .. } = &mut *self.storage;
-        sort.push(Frame::state(frame.key, &scratch[..len]), Request::IfFree, &mut partitions.coder)
-    }
-
-    /// How hard the table tries to grow. One in front of partitions is not needed.
-    #[inline(always)]
-    fn growth(&self) -> Request {
-        if self.intake.mode == Mode::Whole { Request::Required } else { Request::IfFree }
-    }
-
-    /// Chooses where rows go that the table has no room for, unless that has been chosen: to
-    /// partitions with buffers of up to `buffer_bytes` in all, or else to the sort. The table must
-    /// be flushed next.
-    pub(super) fn start_overflow(&mut self, buffer_bytes: usize) {
-        let Storage { partitions, source, sizing, .. } = &mut *self.storage;
-        if self.intake.mode != Mode::Whole {
-            return;
-        }
-        if !source.can_split || partitions.free_slots() < MIN_SPLIT_SLOTS {
-            self.intake.mode = Mode::Sorting;
-            return;
-        }
-        let mut fan_out = sizing.fan_out;
-        if source.level > 0 {
-            // Aim at parts a quarter the size of what has just fitted.
-            let parts = source.sides[0].bytes().saturating_mul(4) / self.intake.bytes_read.max(1);
-            fan_out = (parts.min(fan_out as u64) as usize).min(partitions.free_slots() / 2).max(2);
-        }
-        partitions.begin_split(source.level, fan_out, u64::MAX);
-        self.intake.mode = Mode::Filling;
-    }
-
-    /// Moves the table's states to their partitions or the sort, and frees its memory for those.
-    #[inline(never)]
-    pub(super) fn flush_table(&mut self) -> Result<()> {
-        if self.storage.table.records.iter().next().is_some() {
-            self.start_overflow(self.storage.buffer_budget());
-        }
-        let Storage { table, partitions, sort, .. } = &mut *self.storage;
-        table.drain(|key, state| match self.intake.mode {
-            Mode::Sorting => {
-                sort.push(Frame::state(key, state), Request::IfFree, &mut partitions.coder)
-            }
-            _ => partitions.push(self.hasher.hash(key), Frame::state(key, state)),
-        })?;
-        if self.intake.is_partitioned() {
-            self.intake.mode = Mode::Filling;
-            // The hits that were counted say nothing about an empty table.
-            self.intake.is_fresh = true;
+        match L::fold_row(self, hash, frame)? {
+            None => {}
+            Some(NoRoom::NewKey) if self.intake.passes_by() => self.pass_on(hash, frame)?,
+            Some(reason) => self.overflow(hash, frame, reason)?,
         }
         Ok(())
+    }
+
+    /// Sends a row past the table. It is spilled as it came, since a count's row has no value and
+    /// its state has eight bytes. A fixed layout has no bit to tell the two apart, and spills states.
+    #[inline(always)]
+    fn pass_on(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
+        if L::WIDTHS.is_some() {
+            let len = self.first_state(frame)?;
+            return self.spill_scratch(hash, frame.key, len);
+        }
+        self.storage.partitions.push(hash, frame)
+    }
+
+    #[inline(always)]
+    fn spill_scratch(&mut self, hash: u64, key: &[u8], len: usize) -> Result<()> {
+        let Storage { partitions, scratch, .. } = &mut *self.storage;
+        let state = scratch.state(key.len(), len);
+        L::check_widths(key, state)?;
+        partitions.push(hash, Frame::state(key, state))
+    }
+
+    /// Finds a place for a row that the table has no room for.
+    #[cold]
+    #[inline(never)]
+    fn overflow(&mut self, hash: u64, frame: Frame<'_>, reason: NoRoom) -> Result<()> {
+        if let (Mode::Filling, NoRoom::NewKey) = (self.intake.mode, reason) {
+            self.intake.mode = Mode::Frozen;
+        } else {
+            if self.intake.mode == Mode::Growing {
+                self.intake.outgrow(self.storage.pool.held() + self.storage.pool.available());
+            }
+            self.flush_table()?;
+            self.storage.partitions.widen();
+        }
+        match reason {
+            NoRoom::State(len) => self.spill_scratch(hash, frame.key, len),
+            NoRoom::NewKey | NoRoom::Group => self.pass_on(hash, frame),
+        }
+    }
+
+    /// Moves the table's states to their partitions, and frees its memory. It asks for none.
+    #[inline(never)]
+    pub(super) fn flush_table(&mut self) -> Result<()> {
+        let Storage { table, partitions, sibling, pool, .. } = &mut *self.storage;
+        if !partitions.is_splitting() {
+            let own_fan_out = partitions.splitter.max_fan_out();
+            let fan_out = sibling.as_ref().map_or(own_fan_out, |sibling| sibling.shared.fan_out);
+            partitions.begin_split(0, fan_out, u64::MAX);
+        }
+        pool.count_spill();
+        self.intake.flushed();
+        table.flush(Position::default(), partitions, &self.hasher)
     }
 
     #[inline(always)]
@@ -338,13 +263,99 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
     }
 
     #[cold]
+    #[inline(never)]
     fn review(&mut self) -> Result<()> {
-        let is_large = self.storage.table.bytes() >= FRONT_TABLE_BYTES;
-        let (reviewed, must_flush) = self.intake.reviewed(is_large, self.storage.sizing.fan_out);
+        self.adapt_to_load(self.storage.table.bytes());
+        let Storage { table, partitions, pool, .. } = &mut *self.storage;
+        let was_growing = self.intake.mode == Mode::Growing;
+        let room_bytes = if was_growing { 0 } else { pool.held() + pool.obtainable() };
+        let is_large = table.bytes() >= L::Table::FRONT_BYTES;
+        let (reviewed, must_flush) =
+            self.intake.reviewed(is_large, room_bytes, partitions.splitter.fan_out());
         if must_flush {
             self.flush_table()?;
+        } else if reviewed.mode == Mode::Growing && !was_growing {
+            // The table needs the buffers' memory more.
+            partitions.narrow()?;
         }
         self.intake = reviewed;
         Ok(())
     }
+
+    /// Spills the groups that the table has not given out yet, as one run. They are not grouped
+    /// again, so a rival that keeps asking cannot make the work quadratic.
+    #[inline(never)]
+    fn evict_groups(&mut self, position: Position) -> Result<()> {
+        let Storage { table, partitions, reader, pool, .. } = &mut *self.storage;
+        pool.count_spill();
+        partitions.begin_split(0, 1, 0);
+        table.flush(position, partitions, &self.hasher)?;
+        reader.continue_with(partitions.end_single_run()?);
+        self.stage = if self.must_sort { Stage::Sorting } else { Stage::Copying };
+        Ok(())
+    }
+
+    /// Drops a partition's groups, which do not fit, and starts to read its rows again. They are
+    /// still on the store, so nothing has to be written.
+    #[inline(never)]
+    pub(super) fn abandon_loading(&mut self) {
+        /// A split needs this many free places in the stack of partitions.
+        const MIN_SLOTS: usize = 5;
+        let Storage { table, partitions, reader, source, .. } = &mut *self.storage;
+        // Aim at parts a quarter the size of what has just fitted.
+        let parts = source.sides[0].bytes().saturating_mul(4) / reader.bytes_read().max(1);
+        table.shrink();
+        reader.open(source.sides[0]);
+        self.stage = Stage::Sorting;
+        if source.can_split && partitions.free_slots() >= MIN_SLOTS {
+            let fan_out = parts.clamp(2, partitions.free_slots() as u64 / 2) as usize;
+            partitions.begin_split(source.level, fan_out, source.sides[0].bytes());
+            self.stage = Stage::Splitting;
+        }
+    }
+}
+
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Spillable for Grouping<C, H, L> {
+    /// It frees what costs least first: unused pages, then wide buffers, then the groups.
+    fn give_up(&mut self, bytes: usize) -> Result<()> {
+        let Storage { table, table_reserve, partitions, sort, pool, .. } = &mut *self.storage;
+        let goal = pool.held().saturating_sub(bytes);
+        if !matches!(self.stage, Stage::Table(_)) {
+            table.trim();
+        }
+        if pool.held() > goal {
+            partitions.narrow()?;
+        }
+        if pool.held() > goal {
+            sort.give_up(pool.held() - goal, &mut partitions.coder)?;
+        }
+        if pool.held() > goal && table.bytes() > *table_reserve {
+            match self.stage {
+                Stage::Input => self.flush_table()?,
+                Stage::Loading => self.abandon_loading(),
+                Stage::Table(position) => self.evict_groups(position)?,
+                _ => table.shrink(),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Enlarge for Grouping<C, H, L> {
+    fn sizing(&mut self) -> &mut Sizing {
+        &mut self.storage.sizing
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.storage.pool
+    }
+
+    fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
+        self.storage.grow(sizing, request)
+    }
+}
+
+/// A combiner's error, as it stands for the aggregator. One that has left a trace is final.
+pub(super) fn failure_of(state: &State<'_>, error: Error) -> Failure {
+    if state.is_touched() { Failure::Final(error) } else { Failure::Refusal(error) }
 }

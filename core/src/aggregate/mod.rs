@@ -1,30 +1,31 @@
 //! Grouping: in one table while that fits, then by partitions, and by sorting as a last resort.
 //!
-//! While rows come in, each is folded into its group in a hash table (`intake.rs`). When the table
-//! cannot grow, or the pool asks for its memory, its states are flushed to [partitions](crate::partition).
-//! From then on the table is only a front that keeps frequent keys off the store, and other rows
-//! pass it by (`mode.rs`).
+//! While rows come in, each is folded into its group in a hash table (`intake.rs`, with `variable.rs`
+//! or `fixed.rs` for the row layout). When the pool asks for its memory, the table's states are
+//! flushed to [partitions](crate::partition), and it starts to grow again. When it cannot grow, it
+//! becomes a small front that keeps frequent keys off the store, and other rows pass it by, until
+//! there is much more room (`mode.rs`).
 //!
-//! The cursor then groups one partition at a time, through the same intake (`output.rs`):
+//! The cursor then groups one partition at a time, a block in each piece of work (`output.rs`):
 //!
 //! ```text
-//!                          ┌────────── it did not fit, and was split ─────────┐
-//!                          ▼                                                  │
-//!  Input ── spilled ──► NextPartition ──► Loading ────────────────────────────┤
-//!    │                  │    ▲                │ it fits       no split helps: │
-//!    │                  │    │                ▼               it was sorted   ▼
-//!    └── all fits ──────│────│─────────────► Table                         Merging
-//!                       │    ├────────────────┘ │ evicted                     │
-//!                       ▼    ├── Copying ◄──────┘                             │
-//!                      Done  └────────────────────────────────────────────────┘
+//!  Input ── nothing was spilled ────────────────────┐
+//!    │                                              ▼
+//!    └──► NextPartition ──► Loading ── it fits ──► Table ── evicted ──► Copying
+//!           │    ▲            │ it does not         │                     │
+//!           ▼    │            ├──► Splitting ──┐    │                     │
+//!          Done  │            │                │    │                     │
+//!                │            └──► Sorting ──► Merging   (if no split helps)
+//!                └─────────────────────────────┴────┴─────────────────────┘
 //! ```
 //!
-//! For sorted output, `Table` and `Copying` give their groups to the [sort](crate::merge) instead of
-//! the cursor, and one `Merging` after the last partition gives them out.
+//! A partition that does not fit is read again from its start, so no step has to flush a table. For
+//! sorted output, `Table` gives its groups to `Sorting` instead of the cursor, and one `Merging` after
+//! the last partition gives them out (`sorted.rs`).
 //!
 //! # Invariants
 //!
-//! - A key's state in the table is later than all that the key has in a partition or in the sort,
+//! - A key's state in the table is later than all that the key has in its partition,
 //!   and is flushed before any later row of the key passes by. So states merge in arrival order.
 //! - Every row has passed the combiner's checks before it is spilled.
 //!
@@ -34,11 +35,19 @@
 //! [shared partitions](crate::partition::SharedPartitions).
 
 mod aggregator;
+mod builder;
 pub mod combine;
+mod fixed;
 mod grouping;
+mod groups;
 mod intake;
 mod mode;
 mod output;
+mod sorted;
 mod state;
+mod table;
+mod variable;
 
-pub use aggregator::{Aggregator, AggregatorBuilder, Groups};
+pub use aggregator::Aggregator;
+pub use builder::AggregatorBuilder;
+pub use groups::Groups;

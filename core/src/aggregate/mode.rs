@@ -10,12 +10,10 @@ const MAX_BYPASS: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Mode {
-    /// Everything is in the table.
+    /// The groups may fit, so the table takes every key and grows as far as it is allowed.
     #[default]
-    Whole,
-    /// No split divides these rows, so they go to the sort, and the table is empty.
-    Sorting,
-    /// There are partitions, and new keys enter a small table in front of them.
+    Growing,
+    /// They do not fit. New keys enter a small table in front of the partitions.
     Filling,
     /// That table is full. It keeps its keys, which tend to be the hot ones, and others pass by.
     Frozen,
@@ -26,45 +24,71 @@ pub(super) enum Mode {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Intake {
     pub(super) mode: Mode,
-    /// How much of the partition that is being grouped has been read.
-    pub(super) bytes_read: u64,
     /// The rows since the last review, and how many of them the table did not have.
     pub(super) rows: usize,
     pub(super) misses: usize,
     /// The number of rows at which the next review is due.
     pub(super) next_review: usize,
     /// Whether the table has been emptied since then.
-    pub(super) is_fresh: bool,
+    is_fresh: bool,
     /// How many reviews the next bypass lasts.
     bypass: usize,
+    /// The most memory that the groups are known not to fit in.
+    outgrown_bytes: usize,
 }
 
 impl Intake {
-    pub(super) fn is_partitioned(&self) -> bool {
-        !matches!(self.mode, Mode::Whole | Mode::Sorting)
+    /// Whether a key that the table lacks goes straight to its partition.
+    #[inline(always)]
+    pub(super) fn passes_by(&self) -> bool {
+        matches!(self.mode, Mode::Frozen | Mode::Bypass)
     }
 
-    /// What holds until the next review, and whether the table must be flushed first.
-    pub(super) fn reviewed(mut self, table_is_large: bool, fan_out: usize) -> (Self, bool) {
+    /// Notes that the groups do not fit in `room_bytes`. The bound rises at every failure, so there
+    /// are few attempts however the pool's other users come and go.
+    pub(super) fn outgrow(&mut self, room_bytes: usize) {
+        self.outgrown_bytes =
+            room_bytes.max(self.outgrown_bytes.saturating_add(self.outgrown_bytes / 8));
+        self.mode = Mode::Filling;
+    }
+
+    /// Notes that the table has been emptied. The hits that were counted say nothing about it now.
+    pub(super) fn flushed(&mut self) {
+        self.is_fresh = true;
+        if self.mode == Mode::Frozen {
+            self.mode = Mode::Filling;
+        }
+    }
+
+    /// What holds until the next review, and whether the table must be flushed first. The aggregator
+    /// could now have `room_bytes` in all.
+    pub(super) fn reviewed(
+        mut self,
+        table_is_large: bool,
+        room_bytes: usize,
+        fan_out: usize,
+    ) -> (Self, bool) {
         let is_useful = self.rows.saturating_sub(self.misses) >= self.rows / USEFUL_HIT_SHARE;
         let is_full = self.mode == Mode::Frozen || table_is_large;
-        let (mut periods, mut must_flush) = (1, false);
-        if !self.is_partitioned() || self.is_fresh {
+        let (mut next_review, mut must_flush) = (REVIEW_ROWS * fan_out, false);
+        if self.mode == Mode::Growing {
+            // The first reviews come soon, so that the reserve keeps up with long rows.
+            next_review = next_review.min(2 * self.next_review + 16);
+        } else if room_bytes / 5 * 4 > self.outgrown_bytes {
+            self.mode = Mode::Growing;
+        } else if self.is_fresh {
             // There is nothing to judge.
         } else if self.mode == Mode::Bypass {
             self.mode = Mode::Filling;
         } else if is_useful {
             (self.mode, self.bypass) = (if is_full { Mode::Frozen } else { Mode::Filling }, 0);
         } else if is_full {
-            (self.mode, periods) = match self.bypass {
-                // The hot keys may only have changed.
-                0 => (Mode::Filling, 1),
-                bypass => (Mode::Bypass, bypass),
-            };
+            // At first the hot keys may only have changed, so the table gets another try.
+            self.mode = if self.bypass == 0 { Mode::Filling } else { Mode::Bypass };
+            next_review *= self.bypass.max(1);
             self.bypass = (self.bypass * 4).clamp(MIN_BYPASS, MAX_BYPASS);
             must_flush = true;
         }
-        let next_review = periods * REVIEW_ROWS * fan_out;
         (Self { rows: 0, misses: 0, next_review, is_fresh: false, ..self }, must_flush)
     }
 }
@@ -75,7 +99,8 @@ mod tests {
 
     #[test]
     fn a_useless_table_is_flushed_and_then_bypassed_ever_longer() {
-        let mut intake = Intake { mode: Filling, ..Intake::default() };
+        let mut intake = Intake::default();
+        intake.outgrow(1000);
         // Misses in 100 rows, whether the table is large; the mode, its reviews, and the flush.
         for (step, (misses, is_large, expected)) in [
             (100, false, (Filling, 1, false)),
@@ -92,9 +117,20 @@ mod tests {
         .enumerate()
         {
             let must_flush;
-            (intake, must_flush) = Intake { rows: 100, misses, ..intake }.reviewed(is_large, 1);
+            (intake, must_flush) =
+                Intake { rows: 100, misses, ..intake }.reviewed(is_large, 1000, 1);
             let periods = intake.next_review / REVIEW_ROWS;
             assert_eq!((intake.mode, periods, must_flush), expected, "step {step}");
         }
+    }
+
+    #[test]
+    fn the_table_grows_again_once_there_is_a_quarter_more_room_than_it_outgrew() {
+        let mut intake = Intake::default();
+        intake.outgrow(1000);
+        let mode = |intake: Intake, room_bytes| intake.reviewed(false, room_bytes, 1).0.mode;
+        assert_eq!([1000, 1250, 1260].map(|room| mode(intake, room)), [Filling, Filling, Growing]);
+        intake.outgrow(500);
+        assert_eq!([1260, 1410].map(|room| mode(intake, room)), [Filling, Growing]);
     }
 }

@@ -1,225 +1,165 @@
 //! An aggregator after its input: it groups one partition at a time, and gives the groups out.
 
-use core::mem;
+use core::{mem, task::Waker};
 
 use super::{
-    combine::{Combiner, State},
+    combine::Combiner,
     grouping::{Grouping, Stage, Storage},
-    mode::{Intake, Mode},
+    intake::Fold,
+    mode::Intake,
+    table::{GroupTable, Position},
 };
-use crate::operator::Budget;
 use crate::{
-    block::{Frame, FrameBuffer, Variable},
-    bytes::put,
-    error::{Failure, Result, check_record},
+    error::{Error, Failure, Result},
     map::KeyHasher,
-    memory::{Address, Request},
-    operator::Spillable,
+    operator::{Budget, Enlarge, Produce, Results, Step},
     partition::{Partition, Sibling},
 };
 
-impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H> {
-    /// Ends the input, and returns the cursor's buffer.
-    pub(super) fn finish(&mut self, sorted: bool) -> Result<FrameBuffer<Variable>> {
-        let Storage { sibling, partitions, table, pool, .. } = &mut *self.storage;
-        if sibling.is_some() && self.intake.mode == Mode::Whole {
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
+    /// Ends the input.
+    pub(super) fn finish(&mut self, sorted: bool) -> Result<()> {
+        (self.must_sort, self.stage) = (sorted, Stage::Table(Position::default()));
+        let Storage { sibling, partitions, pool, .. } = &mut *self.storage;
+        if !partitions.is_splitting() {
+            if sibling.is_none() {
+                return Ok(());
+            }
             // Siblings meet by partition, but what has fitted so far stays off the store.
             partitions.tape.hold_in_memory(pool);
-            let buffer_bytes = table.bytes() / 8;
-            self.start_overflow(buffer_bytes);
         }
-        self.must_sort = sorted;
-        self.storage.swap_reader_with_merge();
-        self.end_source()?;
-        let Storage { sibling, partitions, output, .. } = &mut *self.storage;
-        sibling.iter_mut().try_for_each(|sibling| sibling.publish(partitions))?;
-        Ok(mem::take(output))
-    }
-
-    /// Replaces `output` with the next groups. It is empty only at the end.
-    pub(super) fn fill(&mut self, output: &mut FrameBuffer<Variable>) -> Result<()> {
-        output.clear();
-        while output.is_empty() {
-            match self.stage {
-                Stage::NextPartition => self.next_partition()?,
-                Stage::Loading => self.load_block()?,
-                Stage::Table(position) => self.give_from_table(position, output)?,
-                Stage::Copying => self.give_from_run(output)?,
-                Stage::Merging { held } => self.give_from_sort(held, output)?,
-                Stage::Input | Stage::Done => {
-                    return self.storage.sibling.iter_mut().try_for_each(Sibling::finish);
-                }
-            }
-        }
-        Ok(())
+        self.flush_table()?;
+        (self.intake, self.stage) = (Intake::default(), Stage::NextPartition);
+        let Storage { sibling, partitions, .. } = &mut *self.storage;
+        partitions.end_side(0, &mut { Budget::UNLIMITED })?;
+        partitions.end_split();
+        sibling.iter_mut().try_for_each(|sibling| sibling.publish(partitions))
     }
 
     #[inline(never)]
-    fn next_partition(&mut self) -> Result<()> {
+    fn next_partition(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<()> {
         let storage = &mut *self.storage;
+        // Even an empty partition costs something, so a step ends among many of them.
+        budget.spend(storage.sizing.min_block);
         let next = match (storage.partitions.pop(), &mut storage.sibling) {
-            (None, Some(sibling)) => sibling.claim()?.map(|rows| Partition::new([rows], 1)),
+            (None, Some(sibling)) => sibling.claim(waker)?.map(|rows| Partition::new([rows], 1)),
             (own, _) => own,
         };
-        if let Some(partition) = next {
-            storage.reader.open(partition.sides[0]);
-            (storage.source, self.intake, self.stage) =
-                (partition, Intake::default(), Stage::Loading);
-        } else {
-            storage.table.shrink();
-            let must_merge = mem::take(&mut self.must_sort);
-            self.stage = if must_merge { Stage::Merging { held: None } } else { Stage::Done };
+        match next {
+            Some(partition) if partition.sides[0].bytes() == 0 => {}
+            Some(partition) => {
+                storage.reader.open(partition.sides[0]);
+                (storage.source, self.stage) = (partition, Stage::Loading);
+            }
+            None => {
+                storage.table.shrink();
+                let must_merge = mem::take(&mut self.must_sort);
+                self.stage = if must_merge { Stage::Merging { held: None } } else { Stage::Done };
+            }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn load_block(&mut self) -> Result<()> {
+    fn load_block(&mut self, budget: &mut Budget) -> Result<()> {
+        self.adapt_to_load(self.storage.table.bytes());
         let Storage { partitions, reader, sibling, .. } = &mut *self.storage;
-        if !partitions.fill(reader, sibling, &mut { Budget::UNLIMITED })? {
-            return self.end_source();
+        if !partitions.fill(reader, sibling, budget)? {
+            self.stage = Stage::Table(Position::default());
+            return Ok(());
         }
-        let mut frames = mem::take(reader.frames_mut());
-        self.intake.bytes_read += frames.len() as u64;
-        let pushed = self.push_all::<false, _>(frames.drain(), &mut 0, |frame| *frame);
-        *self.storage.reader.frames_mut() = frames;
-        pushed.map_err(Failure::error)
-    }
-
-    /// Moves on once all rows of the caller, or of a partition, have been taken in.
-    #[inline(never)]
-    fn end_source(&mut self) -> Result<()> {
-        self.stage = match self.intake.mode {
-            Mode::Whole => Stage::Table(Address::default()),
-            Mode::Sorting if self.must_sort => Stage::NextPartition,
-            Mode::Sorting => Stage::Merging { held: None },
-            Mode::Filling | Mode::Frozen | Mode::Bypass => {
-                self.flush_table()?;
-                let Storage { partitions, source, .. } = &mut *self.storage;
-                partitions.end_side(0, &mut { Budget::UNLIMITED })?;
-                // A partition that has most of its source's bytes is one that no split divides.
-                let most =
-                    if source.level == 0 { u64::MAX } else { source.sides[0].bytes() / 4 * 3 };
-                for partition in partitions.end_split() {
-                    partition.can_split = partition.sides[0].bytes() <= most;
-                }
-                Stage::NextPartition
-            }
-        };
-        self.intake = Intake::default();
+        let mut rows = mem::take(reader.frames_mut());
+        let fits = L::fold_block(self, &mut rows);
+        // A state that has grown may have enlarged the reserve, and with it the reader.
+        self.storage.reader.frames_mut().take_back(rows);
+        if !fits? {
+            self.abandon_loading();
+        }
         Ok(())
     }
 
     #[inline(never)]
-    fn give_from_table(
-        &mut self,
-        mut position: Address,
-        output: &mut FrameBuffer<Variable>,
-    ) -> Result<()> {
-        let Storage { table, sort, partitions, sizing, source, .. } = &mut *self.storage;
-        if self.must_sort && source.level == 0 {
-            // No partition follows, so the sort can have the table's memory as it is freed.
-            self.stage = Stage::NextPartition;
-            return table.drain(|key, state| {
-                sort.push(Frame::new(key, state), Request::IfFree, &mut partitions.coder)
-            });
-        }
-        while output.len() < sizing.block {
-            let Some((_, record)) = table.records.scan(&mut position) else {
-                table.clear();
-                self.stage = Stage::NextPartition;
-                return Ok(());
-            };
-            let group = Frame::new(record.key(), record.value());
-            match self.must_sort {
-                true => sort.push(group, Request::Required, &mut partitions.coder)?,
-                false => output.push_within_capacity(group)?,
+    fn split(&mut self, budget: &mut Budget) -> Result<()> {
+        let Storage { partitions, reader, sibling, source, pool, .. } = &mut *self.storage;
+        let hasher = &self.hasher;
+        if partitions.resplit(0, reader, sibling, budget, |split, key| {
+            split.partition_of(hasher.hash(key))
+        })? {
+            pool.count_spill();
+            // A part that has most of its source's bytes has a key or a hash that no split divides.
+            for part in partitions.end_split() {
+                part.can_split = part.sides[0].bytes() <= source.sides[0].bytes() / 4 * 3;
             }
-        }
-        self.stage = Stage::Table(position);
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn give_from_run(&mut self, output: &mut FrameBuffer<Variable>) -> Result<()> {
-        let Storage { partitions, reader, sibling, sort, .. } = &mut *self.storage;
-        if !partitions.fill(reader, sibling, &mut { Budget::UNLIMITED })? {
             self.stage = Stage::NextPartition;
         }
-        reader.frames_mut().drain().try_for_each(|group| match self.must_sort {
-            true => sort.push(group, Request::Required, &mut partitions.coder),
-            false => output.push_within_capacity(group),
-        })
-    }
-
-    #[inline(never)]
-    fn give_from_sort(
-        &mut self,
-        mut held: Option<(usize, usize)>,
-        output: &mut FrameBuffer<Variable>,
-    ) -> Result<()> {
-        if held.is_none() {
-            self.storage.swap_reader_with_merge();
-        }
-        let Storage { sort, partitions, scratch, sizing, .. } = &mut *self.storage;
-        while output.len() < sizing.block {
-            let next = sort.next(&mut partitions.coder)?;
-            if let Some((key_len, state_len)) = &mut held {
-                let (key, room) = scratch.split_at_mut(*key_len);
-                if let Some(later) = next.filter(|frame| frame.key == key) {
-                    let mut state = State::in_scratch(room, *state_len, *key_len);
-                    self.combiner.merge(&mut state, later.value)?;
-                    *state_len = state.len();
-                    continue;
-                }
-                output.push_within_capacity(Frame::new(key, &room[..*state_len]))?;
-            }
-            let Some(frame) = next else {
-                sort.reset();
-                self.storage.swap_reader_with_merge();
-                self.stage = Stage::NextPartition;
-                return Ok(());
-            };
-            check_record(frame.key, frame.value, scratch.len())?;
-            put(put(scratch, frame.key), frame.value);
-            held = Some((frame.key.len(), frame.value.len()));
-        }
-        self.stage = Stage::Merging { held };
         Ok(())
     }
 
-    /// Spills the groups that the table has not given out yet, as one run. They are not grouped
-    /// again, so a rival that keeps asking cannot make the work quadratic.
+    #[inline(always)]
+    fn give_from_table(&mut self, position: Position, budget: &mut Budget) -> Result<()> {
+        let Storage { table, reader, results, sizing, source, .. } = &mut *self.storage;
+        if !reader.frames().is_empty() {
+            return self.sort_rows(budget);
+        }
+        let rows = if self.must_sort { reader.frames_mut() } else { &mut results.frames };
+        rows.clear();
+        // At level 0 no partition follows that could reuse the table's memory.
+        self.stage =
+            match table.move_out(position, rows, sizing.block, source.level == 0, budget)? {
+                Some(next) => Stage::Table(next),
+                None if self.must_sort => Stage::Sorting,
+                None => Stage::NextPartition,
+            };
+        Ok(())
+    }
+
     #[inline(never)]
-    fn evict_groups(&mut self, position: Address) -> Result<()> {
-        let Storage { table, partitions, reader, .. } = &mut *self.storage;
-        partitions.begin_split(0, 1, u64::MAX);
-        table.drain_from(position, |key, state| partitions.push(0, Frame::new(key, state)))?;
-        partitions.end_side(0, &mut { Budget::UNLIMITED })?;
-        partitions.end_split();
-        reader.open(partitions.pop().map(|run| run.sides[0]).unwrap_or_default());
-        self.stage = Stage::Copying;
+    fn give_from_run(&mut self, budget: &mut Budget) -> Result<()> {
+        let Storage { partitions, reader, sibling, results, .. } = &mut *self.storage;
+        if !partitions.fill(reader, sibling, budget)? {
+            self.stage = Stage::NextPartition;
+        }
+        reader.frames_mut().drain().try_for_each(|group| results.frames.push_within_capacity(group))
+    }
+
+    #[inline(always)]
+    fn sort_block(&mut self, budget: &mut Budget) -> Result<()> {
+        let Storage { partitions, reader, sibling, .. } = &mut *self.storage;
+        if partitions.fill(reader, sibling, budget)? {
+            return self.sort_rows(budget);
+        }
+        self.stage =
+            if self.must_sort { Stage::NextPartition } else { Stage::Merging { held: None } };
         Ok(())
     }
 }
 
-impl<C: Combiner, H: KeyHasher + Send + 'static> Spillable for Grouping<C, H> {
-    fn give_up(&mut self, bytes: usize) -> Result<()> {
-        let goal = self.storage.pool.held().saturating_sub(bytes);
-        self.storage.table.trim();
-        if self.storage.pool.held() > goal {
+impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Produce for Grouping<C, H, L> {
+    type Layout = L;
+
+    fn results(&mut self) -> &mut Results<L> {
+        &mut self.storage.results
+    }
+
+    fn produce(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step, Failure> {
+        while self.storage.results.frames.is_empty() && !budget.is_spent() {
             match self.stage {
-                Stage::Table(position) => self.evict_groups(position)?,
-                _ => self.flush_table()?,
+                Stage::NextPartition => match self.next_partition(budget, waker) {
+                    Err(Error::WouldBlock) => return Ok(Step::Waiting),
+                    other => other?,
+                },
+                Stage::Loading => self.load_block(budget)?,
+                Stage::Splitting => self.split(budget)?,
+                Stage::Sorting => self.sort_block(budget)?,
+                Stage::Table(position) => self.give_from_table(position, budget)?,
+                Stage::Copying => self.give_from_run(budget)?,
+                Stage::Merging { .. } => self.give_from_sort(budget)?,
+                Stage::Input | Stage::Done => {
+                    self.storage.sibling.iter_mut().try_for_each(Sibling::finish)?;
+                    return Ok(Step::Ready);
+                }
             }
         }
-        let Storage { partitions, sort, pool, .. } = &mut *self.storage;
-        if pool.held() > goal {
-            sort.give_up(pool.held() - goal, &mut partitions.coder)?;
-        }
-        if pool.held() > goal {
-            partitions.narrow()?;
-        }
-        Ok(())
+        Ok(Step::Working)
     }
 }

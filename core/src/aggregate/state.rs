@@ -5,7 +5,13 @@ use core::{
     ops::{Deref, DerefMut},
 };
 
-use crate::{bytes::put, error::Error};
+use crate::{
+    block::Frame,
+    bytes::put,
+    error::{Error, Result},
+    memory::{Page, Pool, Request},
+    operator::Sizing,
+};
 
 /// A combiner's refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,20 +40,69 @@ impl fmt::Display for CombineError {
 
 impl core::error::Error for CombineError {}
 
+/// Room for one record outside the table: its key, and then its state.
+pub(super) struct Scratch {
+    /// At least as long as the records that the reserve holds.
+    pub(super) page: Page,
+    max_record: usize,
+    pool: Pool,
+}
+
+impl Scratch {
+    pub(super) fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
+        Ok(Self {
+            page: pool.page(sizing.record)?,
+            max_record: sizing.max_record,
+            pool: pool.clone(),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn state(&self, key_len: usize, len: usize) -> &[u8] {
+        &self.page[key_len..key_len + len]
+    }
+
+    #[inline(always)]
+    pub(super) fn hold(&mut self, record: Frame<'_>) {
+        put(put(&mut self.page, record.key), record.value);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, bytes: usize) -> Result<()> {
+        let Self { page, max_record, pool } = self;
+        if bytes > *max_record {
+            return Err(Error::RecordTooLarge { bytes, max_bytes: *max_record });
+        }
+        pool.as_reserve(|| {
+            page.grow(pool, bytes.saturating_mul(3).min(*max_record), Request::Required)
+        })
+    }
+}
+
 /// The bytes of one group's state, which have no alignment.
 ///
 /// It dereferences to `[u8]`, to be read or changed in place.
 ///
 /// A state may change its length. Growing it step by step takes amortized constant time a byte.
 pub struct State<'a> {
+    /// Where the state is, unless it is in the scratch space.
     room: &'a mut [u8],
     len: usize,
-    /// Where the state moves if it outgrows its room, so that growing never waits for the pool.
-    /// It is as long as a record may be. `None` once the state is there.
-    scratch: Option<&'a mut [u8]>,
+    /// Where the state moves if it outgrows its room. A state of a fixed width has none.
+    scratch: Option<&'a mut Scratch>,
     key_len: usize,
-    /// Whether the combiner may have changed it.
+    place: Place,
+    /// Whether the combiner may have changed the bytes where the state started.
     is_touched: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Room,
+    Scratch,
+    /// In the scratch space, as a copy of what the room still has.
+    Moved,
 }
 
 impl<'a> State<'a> {
@@ -56,21 +111,27 @@ impl<'a> State<'a> {
     pub(super) fn in_place(
         len: usize,
         room: &'a mut [u8],
-        scratch: &'a mut [u8],
+        scratch: &'a mut Scratch,
         key_len: usize,
     ) -> Self {
-        Self { room, len, scratch: Some(scratch), key_len, is_touched: false }
+        Self { scratch: Some(scratch), key_len, ..Self::fixed(room, len) }
     }
 
-    /// A state of `len` bytes at the start of `scratch`, which has all the room that it may have.
+    /// A state of `len` bytes in `scratch`, after a key of `key_len`.
     #[inline(always)]
-    pub(super) fn in_scratch(scratch: &'a mut [u8], len: usize, key_len: usize) -> Self {
-        Self { room: scratch, len, scratch: None, key_len, is_touched: false }
+    pub(super) fn in_scratch(scratch: &'a mut Scratch, key_len: usize, len: usize) -> Self {
+        Self { place: Place::Scratch, ..Self::in_place(len, &mut [], scratch, key_len) }
+    }
+
+    /// A state of `len` bytes that cannot outgrow `room`.
+    #[inline(always)]
+    pub(super) fn fixed(room: &'a mut [u8], len: usize) -> Self {
+        Self { room, len, scratch: None, key_len: 0, place: Place::Room, is_touched: false }
     }
 
     #[inline(always)]
     pub(super) fn is_in_scratch(&self) -> bool {
-        self.scratch.is_none()
+        self.place != Place::Room
     }
 
     #[inline(always)]
@@ -83,14 +144,15 @@ impl<'a> State<'a> {
     /// # Errors
     ///
     /// If the key and the state would together pass `max_record_bytes`. The state is then as it
-    /// was, and the error becomes [`Error::RecordTooLarge`].
+    /// was, and the error becomes [`Error::RecordTooLarge`]. Likewise if it would pass a
+    /// [fixed width](crate::Fixed), or if the pool has no room for a state that is much longer than
+    /// any record so far.
     #[inline]
     pub fn resize(&mut self, len: usize) -> Result<(), CombineError> {
         self.make_room(len)?;
-        if len > self.len {
-            self.room[self.len..len].fill(0);
-        }
-        (self.len, self.is_touched) = (len, true);
+        let before = self.len.min(len);
+        self.len = len;
+        self[before..].fill(0);
         Ok(())
     }
 
@@ -117,24 +179,27 @@ impl<'a> State<'a> {
     #[inline(always)]
     fn write_from(&mut self, start: usize, bytes: &[u8]) -> Result<(), CombineError> {
         self.make_room(start + bytes.len())?;
-        put(&mut self.room[start..], bytes);
-        (self.len, self.is_touched) = (start + bytes.len(), true);
+        self.len = start + bytes.len();
+        put(&mut self[start..], bytes);
         Ok(())
     }
 
     #[inline(always)]
     fn make_room(&mut self, len: usize) -> Result<(), CombineError> {
-        if len <= self.room.len() {
+        if self.place == Place::Room && len <= self.room.len() {
             return Ok(());
         }
-        let max_bytes =
-            self.scratch.as_ref().map_or(self.key_len + self.room.len(), |scratch| scratch.len());
-        let bytes = self.key_len.saturating_add(len);
-        let Some(scratch) = self.scratch.take_if(|_| bytes <= max_bytes) else {
-            return Err(CombineError(Error::RecordTooLarge { bytes, max_bytes }));
+        let Some(scratch) = &mut self.scratch else {
+            return Err(CombineError(Error::WrongWidth { found: len, expected: self.room.len() }));
         };
-        scratch[..self.len].copy_from_slice(&self.room[..self.len]);
-        self.room = &mut scratch[..max_bytes - self.key_len];
+        let bytes = self.key_len.saturating_add(len);
+        if bytes > scratch.page.len() {
+            scratch.grow(bytes).map_err(CombineError)?;
+        }
+        if self.place == Place::Room {
+            scratch.page[self.key_len..][..self.len].copy_from_slice(&self.room[..self.len]);
+            self.place = Place::Moved;
+        }
         Ok(())
     }
 }
@@ -144,15 +209,23 @@ impl Deref for State<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        &self.room[..self.len]
+        match &self.scratch {
+            Some(scratch) if self.place != Place::Room => scratch.state(self.key_len, self.len),
+            _ => &self.room[..self.len],
+        }
     }
 }
 
 impl DerefMut for State<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.is_touched = true;
-        &mut self.room[..self.len]
+        self.is_touched |= self.place != Place::Moved;
+        match &mut self.scratch {
+            Some(scratch) if self.place != Place::Room => {
+                &mut scratch.page[self.key_len..][..self.len]
+            }
+            _ => &mut self.room[..self.len],
+        }
     }
 }
 

@@ -39,6 +39,17 @@ impl<L: Layout> FrameBuffer<L> {
         self.page.grow(pool, bytes, request)
     }
 
+    /// Takes back the frames that were taken out of this place. If the empty queue that stood in for
+    /// them has been grown meanwhile, they move into that.
+    pub(crate) fn take_back(&mut self, taken: Self) {
+        if self.capacity() > taken.capacity() {
+            self.page[..taken.len()].copy_from_slice(taken.bytes());
+            (self.start, self.end) = (0, taken.len());
+        } else {
+            *self = taken;
+        }
+    }
+
     /// Empties the queue, and keeps `bytes` for `kept_aside` until the next push, if they fit.
     pub(crate) fn keep_aside(&mut self, bytes: &[u8]) -> bool {
         self.clear();

@@ -154,7 +154,7 @@ impl Batch {
         let mut next = Position::default();
         let _out_of_room = pipeline(
             &mut &*table,
-            |table| table,
+            |table| *table,
             iter::from_fn(|| Some((next.next(rows)?.key, next.offset))),
             |_, (key, _)| hasher.hash(key),
             |_, _, _| false,

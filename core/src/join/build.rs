@@ -97,7 +97,7 @@ impl<H: JoinHasher> BuildSide<H> {
     ) -> Result<(), Failure> {
         let pushed = pipeline(
             self,
-            |build| &build.table,
+            |build| &*build.table,
             rows,
             |build, (key, _)| build.hasher.hash(key.as_ref()),
             |build, (key, value), _| key.as_ref().len() + value.as_ref().len() > build.max_record,

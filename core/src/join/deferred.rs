@@ -159,7 +159,7 @@ impl<H: JoinHasher> DeferredRows<H> {
             let request = if is_small { Request::Required } else { Request::IfFree };
             let inserted = pipeline(
                 self,
-                |deferred| &deferred.table,
+                |deferred| &*deferred.table,
                 reader.frames_mut().drain(),
                 |deferred, row| deferred.join.hasher.hash(row.key),
                 |_, _, _| false,

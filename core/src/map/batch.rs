@@ -5,12 +5,23 @@
 //! refusal would lose them. The pipeline therefore takes nothing past an item that may be refused,
 //! until that item has been applied.
 
-use super::Table;
 use crate::error::Failure;
 
 /// Each of the two prefetches gets half of this many items' time to arrive.
 /// The items wait on the stack, of which a kernel has little.
 const DEPTH: usize = if cfg!(target_os = "none") { 8 } else { 32 };
+
+/// A table whose cache misses can be started early.
+pub(crate) trait Prefetch {
+    /// Whether it is so small that prefetching gains nothing.
+    fn fits_in_cache(&self) -> bool;
+
+    fn prefetch_bucket(&self, hash: u64);
+
+    /// Prefetches what the bucket points at, if anything, once that has arrived.
+    #[inline(always)]
+    fn prefetch_record(&self, _hash: u64) {}
+}
 
 /// Where a pipeline stopped before the end of its items.
 pub(crate) struct Stopped<B> {
@@ -43,9 +54,9 @@ pub(crate) fn settle(
 /// `may_be_refused` gets each item as it is taken, and how many wait with it. `apply` gets each
 /// position and hash.
 #[inline(always)]
-pub(crate) fn pipeline<S, T, B>(
+pub(crate) fn pipeline<S, P: Prefetch, T, B>(
     subject: &mut S,
-    table: impl Fn(&S) -> &Table,
+    table: impl Fn(&S) -> &P,
     items: impl Iterator<Item = T>,
     hash: impl Fn(&S, &T) -> u64,
     mut may_be_refused: impl FnMut(&mut S, &T, usize) -> bool,

@@ -5,6 +5,7 @@
 
 use core::mem;
 
+use super::Prefetch;
 use crate::{
     bytes::put,
     cpu::prefetch,
@@ -87,11 +88,6 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         self.len == 0 && self.zero.is_none()
     }
 
-    #[inline]
-    pub(crate) fn fits_in_cache(&self) -> bool {
-        self.slots.len() <= SPARSE_BYTES
-    }
-
     #[inline(always)]
     fn view(&self) -> &[Slot<KEY, VALUE>] {
         self.slots.view()
@@ -100,11 +96,6 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     #[inline(always)]
     fn home(&self, hash: u64) -> usize {
         (hash.wrapping_mul(self.multiplier) >> self.shift) as usize
-    }
-
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, hash: u64) {
-        prefetch(self.view().as_ptr().wrapping_add(self.home(hash)));
     }
 
     /// The slot of `key`, which is not all zeros.
@@ -286,5 +277,17 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         let written = write(spare, rows);
         self.shrink();
         written
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize> Prefetch for FixedTable<KEY, VALUE> {
+    #[inline(always)]
+    fn fits_in_cache(&self) -> bool {
+        self.slots.len() <= SPARSE_BYTES
+    }
+
+    #[inline(always)]
+    fn prefetch_bucket(&self, hash: u64) {
+        prefetch(self.view().as_ptr().wrapping_add(self.home(hash)));
     }
 }

@@ -34,7 +34,7 @@ mod map;
 mod records;
 mod table;
 
-pub(crate) use batch::{pipeline, settle};
+pub(crate) use batch::{Prefetch, pipeline, settle};
 pub use builder::MapBuilder;
 pub use entry::{Entry, Values};
 pub(crate) use fixed::FixedTable;

@@ -3,6 +3,7 @@
 use core::mem;
 
 use super::{
+    batch::Prefetch,
     geometry::{Growth, MAX_KEYS, MIN_CAPACITY},
     index::{FirstProbe, Index, ShortHash},
     records::{Records, Span},
@@ -112,11 +113,6 @@ impl Table {
         self.earlier_peak.max(self.bytes())
     }
 
-    #[inline]
-    pub(crate) fn fits_in_cache(&self) -> bool {
-        self.index.bytes() <= CACHED_INDEX_BYTES
-    }
-
     /// Whether `count` more records of up to `bytes` each surely need no more memory.
     #[inline(always)]
     pub(super) fn has_room_for(&self, count: usize, bytes: usize) -> bool {
@@ -211,16 +207,6 @@ impl Table {
     pub(super) fn probes(&self, hash: u64, key: &[u8]) -> usize {
         let place = self.locate(hash, key);
         self.index.probes(place.hash, place.slot)
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch_bucket(&self, hash: u64) {
-        self.index.prefetch(ShortHash::of(hash));
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch_record(&self, hash: u64) {
-        self.records.prefetch(self.index.first_candidate(ShortHash::of(hash)));
     }
 
     /// Appends a value of `key`, which is at `place`. A refusal changes no record.
@@ -326,7 +312,7 @@ impl Table {
     /// Empties the table, and frees all that it did not start with.
     #[inline(never)]
     pub(crate) fn shrink(&mut self) {
-        self.free_index();
+        self.take_index();
         self.records.free();
     }
 
@@ -336,15 +322,27 @@ impl Table {
         self.records.trim();
     }
 
-    /// The first half of emptying: frees the index, and leaves the records.
-    fn free_index(&mut self) {
+    /// The first half of emptying: gives up the index's memory, and leaves the records to be scanned.
+    pub(crate) fn take_index(&mut self) -> Page {
         self.earlier_peak = self.peak_bytes();
+        let mut taken = Index::default();
         if self.first_index.bytes() > 0 {
-            self.index = mem::take(&mut self.first_index);
+            taken = mem::replace(&mut self.index, mem::take(&mut self.first_index));
             self.threshold = self.growth.threshold(self.index.capacity());
         }
         self.index.clear();
         (self.keys, self.values) = (0, 0);
+        taken.into_page()
+    }
+
+    /// Frees the index, and the pages that a scan has left on its way from `start` to `position`.
+    pub(crate) fn free_before(&mut self, start: Address, position: Address) {
+        if !self.is_empty() {
+            self.take_index();
+        }
+        let pages = &mut self.records.pages;
+        (pages.page_number(start)..pages.page_number(position))
+            .for_each(|page| pages.free_page(page));
     }
 
     /// Gives `each` every key and value in order, frees pages as it goes, and ends as `shrink` does.
@@ -358,7 +356,7 @@ impl Table {
         mut position: Address,
         mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.free_index();
+        self.take_index();
         self.trim();
         let mut page = 0;
         while let Some((address, record)) = self.records.scan(&mut position) {
@@ -378,5 +376,22 @@ impl Table {
         records.pages.transfer(heir);
         words.transfer(heir);
         (records, words)
+    }
+}
+
+impl Prefetch for Table {
+    #[inline(always)]
+    fn fits_in_cache(&self) -> bool {
+        self.index.bytes() <= CACHED_INDEX_BYTES
+    }
+
+    #[inline(always)]
+    fn prefetch_bucket(&self, hash: u64) {
+        self.index.prefetch(ShortHash::of(hash));
+    }
+
+    #[inline(always)]
+    fn prefetch_record(&self, hash: u64) {
+        self.records.prefetch(self.index.first_candidate(ShortHash::of(hash)));
     }
 }

@@ -4,7 +4,7 @@ use core::mem;
 
 use super::{Order, SortBuffer, merger::Merger, words::SortedWords};
 use crate::{
-    block::{Coder, Frame, FrameBuffer, Spill, Variable},
+    block::{Coder, Frame, Spill},
     error::Result,
     memory::{Boxed, Page, Pool, Request},
     operator::Sizing,
@@ -52,9 +52,8 @@ impl ExternalSort {
         Boxed::new(pool, sort)
     }
 
-    /// A reader's buffer that is idle until the first call of `next`.
-    pub(crate) fn idle_buffer(&mut self) -> &mut FrameBuffer<Variable> {
-        self.merger.idle_buffer()
+    pub(crate) fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
+        self.merger.grow(sizing, request)
     }
 
     /// Adds a record. If the buffer cannot grow by `request`, it is spilled first.

@@ -84,8 +84,11 @@ impl Merger {
         Boxed::new(pool, Self { stacks, tournament, largest: 0, block, pool: pool.clone() })
     }
 
-    pub(super) fn idle_buffer(&mut self) -> &mut FrameBuffer<Variable> {
-        &mut self.tournament.sources[0].reader.frames
+    pub(super) fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
+        for source in self.tournament.sources.iter_mut().take(MIN_FAN_IN) {
+            source.reader.frames.grow(&self.pool, sizing.buffer_bytes, request)?;
+        }
+        Ok(())
     }
 
     pub(super) fn run_count(&self) -> u64 {

@@ -5,7 +5,7 @@ use core::{mem, task::Waker};
 use super::{Budget, Operator, STEP_BYTES, Sizing, Spillable, Step};
 use crate::{
     block::{Columns, Fixed, FrameBuffer, Layout},
-    error::{Error, Result},
+    error::{Error, Failure, Result},
     memory::{Page, Pool},
 };
 
@@ -50,7 +50,7 @@ pub(crate) trait Produce: Spillable {
     fn results(&mut self) -> &mut Results<Self::Layout>;
 
     /// Works within `budget` to put rows in its empty results. [`Step::Ready`] with none is the end.
-    fn produce(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step>;
+    fn produce(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step, Failure>;
 }
 
 pub(crate) struct Cursor<T: Produce> {
@@ -72,14 +72,16 @@ impl<T: Produce> Cursor<T> {
         if !self.results.frames.is_empty() {
             return Ok(Step::Ready);
         }
-        self.operator.call(|state| {
+        self.operator.feed(|state| {
             // If `produce` unwinds, the cursor is left with no results, and meets the failure.
             *state.results() = mem::take(&mut self.results);
             state.results().frames.clear();
             let step = state.produce(&mut Budget::new(bytes), waker);
             self.results = mem::take(state.results());
-            let step = step.inspect_err(|_| self.results.frames.clear())?;
-            Ok(if self.results.frames.is_empty() { step } else { Step::Ready })
+            if let Err(Failure::Final(_)) = step {
+                self.results.frames.clear();
+            }
+            if self.results.frames.is_empty() { step } else { Ok(Step::Ready) }
         })
     }
 

@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::{
     error::{BatchError, Error, Failure, Result},
-    memory::{Consumer, MemoryConsumer, Pool, Trigger},
+    memory::{Consumer, MemoryConsumer, Pool, Trigger, Usage},
 };
 
 /// The state of an operator.
@@ -68,6 +68,10 @@ impl<T: Spillable> Operator<T> {
     /// The handle whose charges count as this operator's.
     pub(crate) fn pool(&self) -> &Pool {
         self.0.pool()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.pool().usage().next().unwrap_or(Usage { name: "", used: 0, peak: 0 })
     }
 
     /// Runs a call. Any error but [`Error::WouldBlock`] is final.

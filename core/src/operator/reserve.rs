@@ -31,10 +31,18 @@ pub(crate) trait Enlarge: Spillable {
             return Err(Failure::Refusal(Error::RecordTooLarge { bytes, max_bytes }));
         }
         let larger = self.sizing().for_record(bytes);
-        // The second attempt comes after a flush, which a record that fits as it is does not need.
-        if self.enlarge(larger, Request::Required).is_err() && bytes > self.sizing().record {
+        if bytes > self.sizing().record {
+            return self.enlarge_or_flush(larger);
+        }
+        // The record fits as it is, so room for a longer one is not worth a flush.
+        let _refused = self.enlarge(larger, Request::Required);
+        Ok(())
+    }
+
+    fn enlarge_or_flush(&mut self, sizing: Sizing) -> Result<(), Failure> {
+        if self.enlarge(sizing, Request::Required).is_err() {
             self.give_up(usize::MAX)?;
-            self.enlarge(larger, Request::Required).map_err(Failure::Refusal)?;
+            self.enlarge(sizing, Request::Required).map_err(Failure::Refusal)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The partitions that wait for their turn, and reading one back.
 
-use super::splitter::Splitter;
+use super::splitter::{SpareWriter, Splitter};
 use crate::{
     block::{Coder, Frame, FrameBuffer, Layout, Output, Run, RunReader, Spill, Tape},
     error::Result,
@@ -64,11 +64,12 @@ pub(crate) struct PartitionReader<L> {
     run: RunReader<L>,
     /// For shared rows: the partition, and how many writers' runs have been opened.
     shared: Option<(usize, usize)>,
+    bytes_read: u64,
 }
 
 impl<L: Layout> PartitionReader<L> {
     pub(crate) fn new(buffer: FrameBuffer<L>) -> Self {
-        Self { run: RunReader::new(buffer), shared: None }
+        Self { run: RunReader::new(buffer), shared: None, bytes_read: 0 }
     }
 
     pub(crate) fn open(&mut self, rows: Rows) {
@@ -78,6 +79,12 @@ impl<L: Layout> PartitionReader<L> {
             Rows::Shared { partition, .. } => (Run::default(), Some((partition, 0))),
         };
         self.run.open(run);
+        self.bytes_read = 0;
+    }
+
+    /// How much has been read since `open`.
+    pub(crate) fn bytes_read(&self) -> u64 {
+        self.bytes_read
     }
 
     /// Opens `run`, whose rows follow the whole ones that have been read and not yet used.
@@ -192,12 +199,18 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         spare: &mut [u8],
         rows: impl Iterator<Item = (u64, Frame<'a>)>,
     ) -> Result<()> {
+        let mut writer = self.write_through(spare)?;
+        rows.into_iter().try_for_each(|(hash, frame)| writer.push(hash, frame))?;
+        writer.finish()
+    }
+
+    /// As `push_all`, for rows that are lent one at a time.
+    pub(crate) fn write_through<'a>(
+        &'a mut self,
+        spare: &'a mut [u8],
+    ) -> Result<SpareWriter<'a, L>> {
         debug_assert!(self.is_splitting());
-        self.splitter.push_all(
-            spare,
-            rows,
-            &mut Output { coder: &mut self.coder, tape: &mut self.tape },
-        )
+        self.splitter.write_through(spare, Output { coder: &mut self.coder, tape: &mut self.tape })
     }
 
     /// Takes wide buffers now, before something else takes the memory.
@@ -256,6 +269,15 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         partitions
     }
 
+    /// Ends a split into one partition, and takes its run, which stays on the tape until `pop`.
+    pub(crate) fn end_single_run(&mut self) -> Result<Run> {
+        self.end_side(0, &mut { Budget::UNLIMITED })?;
+        self.end_split();
+        let run = self.run(self.pending.len() - 1);
+        self.pending.pop();
+        Ok(run)
+    }
+
     /// The runs of the first side of the pending partitions, bottom first.
     pub(crate) fn run(&self, partition: usize) -> Run {
         match self.pending[partition].sides[0] {
@@ -282,7 +304,9 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     ) -> Result<bool> {
         let before = reader.frames().len();
         let has_row = self.read_row(reader, shared)?;
-        budget.spend(reader.frames().len().saturating_sub(before));
+        let read = reader.frames().len().saturating_sub(before);
+        reader.bytes_read += read as u64;
+        budget.spend(read);
         Ok(has_row)
     }
 
@@ -291,7 +315,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         reader: &mut PartitionReader<L>,
         shared: &impl SharedRuns,
     ) -> Result<bool> {
-        let PartitionReader { run: reader, shared: Some((partition, opened)) } = reader else {
+        let PartitionReader { run: reader, shared: Some((partition, opened)), .. } = reader else {
             return reader.run.fill(&mut self.coder, &self.tape);
         };
         loop {

@@ -7,14 +7,14 @@
 //! A sibling that is dropped before it has published, or before it has given out what it claimed,
 //! takes rows with it. The others then fail with [`Error::Abandoned`].
 
-use core::mem;
+use core::{mem, task::Waker};
 
 use super::{Partitioner, Rows, SharedRuns};
 use crate::{
     block::{Layout, Run, Spill, Tape},
     error::{Error, Result},
     memory::{
-        Pool, PoolVec, Request, Shared,
+        Guarded, Pool, PoolLock, PoolVec, Request, Shared,
         sync::{AtomicBool, Ordering},
     },
     operator::{Operator, Spillable},
@@ -44,15 +44,34 @@ impl Spillable for Published {
 
 pub(crate) struct SharedPartitions {
     published: Operator<Published>,
-    fan_out: usize,
+    pub(crate) fan_out: usize,
     is_abandoned: AtomicBool,
+    /// A place for each sibling that waits for the others. It is not in the cell, since a sibling
+    /// can be dropped inside a reclaim, where no cell may be waited for.
+    wakers: Guarded<PoolVec<Option<Waker>>, PoolLock>,
 }
 
 impl SharedPartitions {
     pub(crate) fn new(pool: &Pool, name: &'static str, fan_out: usize) -> Result<Shared<Self>> {
         let reserve = Operator::<Published>::BYTES;
         let published = Operator::new(pool, name, reserve, |_| Ok(Published::default()))?;
-        Shared::new(Self { published, fan_out, is_abandoned: AtomicBool::new(false) }, pool)
+        let (is_abandoned, wakers) = (AtomicBool::new(false), pool.guard(PoolVec::default()));
+        Shared::new(Self { published, fan_out, is_abandoned, wakers }, pool)
+    }
+
+    /// Adds a place for one more sibling, and returns its number.
+    fn add_sibling(&self, siblings: &mut PoolVec<Option<Written>>) -> Result<usize> {
+        let (owner, number) = (self.published.pool(), siblings.len());
+        let longer = PoolVec::with_capacity(owner, number + 1, Request::Required)?;
+        siblings.push_growing(None, owner, Request::Required)?;
+        let _shorter = self.wakers.with(|wakers| (wakers.move_into(longer), wakers.push(None)));
+        Ok(number)
+    }
+
+    fn wake_all(&self) {
+        for number in 0..self.wakers.with(|wakers| wakers.len()) {
+            self.wakers.with(|wakers| wakers[number].take()).into_iter().for_each(Waker::wake);
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -84,16 +103,11 @@ impl Sibling {
         written.tape.transfer(owner);
         written.runs.transfer(owner);
         // The inner error is a refusal of this call alone, and must not fail the other siblings.
-        let number = shared.published.call(|Published { siblings, .. }| {
-            Ok(siblings.push_growing(None, owner, Request::Required).map(|()| siblings.len() - 1))
-        })??;
+        let number = shared
+            .published
+            .call(|published| Ok(shared.add_sibling(&mut published.siblings)))??;
         let (shared, unpublished) = (shared.clone(), Some(written));
         Ok(Self { shared, number, unpublished, is_reading: false, has_claims: false })
-    }
-
-    /// How many siblings there are.
-    pub(crate) fn count(&self) -> usize {
-        self.shared.published.read(|published| Ok(published.siblings.len())).unwrap_or(1).max(1)
     }
 
     /// Publishes the partitions of a first split that has ended, and leaves `own` an empty tape.
@@ -107,13 +121,19 @@ impl Sibling {
                 written
             });
             Ok(())
-        })
+        })?;
+        self.shared.wake_all();
+        Ok(())
     }
 
     /// Claims the next partition, once the last one has been read. It is [`Error::WouldBlock`] until
-    /// every sibling has published.
+    /// every sibling has published, and `waker` is woken when that may have changed.
     #[inline(never)]
-    pub(crate) fn claim(&mut self) -> Result<Option<Rows>> {
+    pub(crate) fn claim(&mut self, waker: Option<&Waker>) -> Result<Option<Rows>> {
+        // The waker is in place before the look, so a sibling that publishes in between finds it.
+        if let Some(waker) = waker.filter(|_| !self.has_claims).cloned() {
+            let _earlier = self.shared.wakers.with(|wakers| wakers[self.number].replace(waker));
+        }
         self.shared.check()?;
         self.shared.published.call(|Published { siblings, claimed, read }| {
             *read += usize::from(mem::take(&mut self.is_reading));
@@ -159,6 +179,7 @@ impl Drop for Sibling {
     fn drop(&mut self) {
         if self.unpublished.is_some() || self.has_claims {
             self.shared.is_abandoned.store(true, Ordering::Relaxed);
+            self.shared.wake_all();
         }
     }
 }

@@ -131,34 +131,17 @@ impl<L: Layout> Splitter<L> {
         Ok(pending.saturating_sub(writer.filled()))
     }
 
-    /// Appends rows through `spare` where that makes larger writes than the buffers do. It asks for
-    /// no memory, so a table can be evicted through its own index.
-    #[inline(always)]
-    pub(super) fn push_all<'a>(
-        &mut self,
-        spare: &mut [u8],
-        rows: impl Iterator<Item = (u64, Frame<'a>)>,
-        output: &mut Output<'_>,
-    ) -> Result<()> {
-        let spare_width = width_within(spare.len() / self.fan_out, output.coder);
-        let uses_spare = spare_width > self.width;
-        if uses_spare {
-            flush(&mut self.writers, &self.buffers, self.width, output)?;
+    pub(super) fn write_through<'a>(
+        &'a mut self,
+        spare: &'a mut [u8],
+        mut output: Output<'a>,
+    ) -> Result<SpareWriter<'a, L>> {
+        let width = width_within(spare.len() / self.fan_out, output.coder);
+        let spare = (width > self.width).then_some((spare, width));
+        if spare.is_some() {
+            flush(&mut self.writers, &self.buffers, self.width, &mut output)?;
         }
-        for (hash, frame) in rows {
-            let partition = self.partition_of(hash);
-            let (buffers, width) = if uses_spare {
-                (&mut *spare, spare_width)
-            } else {
-                (&mut *self.buffers, self.width)
-            };
-            self.writers[partition].push::<L>(
-                &mut buffers[partition * width..][..width],
-                frame,
-                output,
-            )?;
-        }
-        if uses_spare { flush(&mut self.writers, spare, spare_width, output) } else { Ok(()) }
+        Ok(SpareWriter { splitter: self, spare, output })
     }
 
     /// Moves to the widest buffers that the operator's share allows.
@@ -218,6 +201,34 @@ impl<L: Layout> Splitter<L> {
         }
         self.ended = 0;
         self.narrow(output).map(|()| true)
+    }
+}
+
+/// Appends rows through memory that the caller lends, if that makes larger writes than the buffers
+/// do. It asks for none, so a table can be evicted through its own index.
+#[must_use = "rows stay in the spare memory until `finish`"]
+pub(crate) struct SpareWriter<'a, L> {
+    splitter: &'a mut Splitter<L>,
+    /// The memory, and each partition's width in it.
+    spare: Option<(&'a mut [u8], usize)>,
+    output: Output<'a>,
+}
+
+impl<L: Layout> SpareWriter<'_, L> {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
+        let partition = self.splitter.partition_of(hash);
+        let (buffers, width) = match &mut self.spare {
+            Some((spare, width)) => (&mut **spare, *width),
+            None => (&mut *self.splitter.buffers, self.splitter.width),
+        };
+        let buffer = &mut buffers[partition * width..][..width];
+        self.splitter.writers[partition].push::<L>(buffer, frame, &mut self.output)
+    }
+
+    pub(crate) fn finish(mut self) -> Result<()> {
+        let Some((spare, width)) = self.spare else { return Ok(()) };
+        flush(&mut self.splitter.writers, spare, width, &mut self.output)
     }
 }
 

@@ -1,0 +1,124 @@
+//! The options of an aggregator.
+
+use core::{fmt, marker::PhantomData};
+
+use super::{Aggregator, combine::Combiner, intake::Fold};
+use crate::{
+    block::{Fixed, Spill, Variable},
+    error::Result,
+    map::{DefaultHasher, KeyHasher},
+    memory::Pool,
+    operator::Sizing,
+};
+
+impl<C: Combiner> Aggregator<C> {
+    /// An aggregator with the default options.
+    ///
+    /// # Errors
+    ///
+    /// As [`AggregatorBuilder::build`].
+    pub fn new(pool: &Pool, spill: &Spill, combiner: C) -> Result<Self> {
+        Self::builder(pool, spill, combiner).build()
+    }
+
+    /// Starts the options of an aggregator.
+    pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill, combiner: C) -> AggregatorBuilder<'a, C> {
+        let hasher = DefaultHasher::of(pool);
+        AggregatorBuilder {
+            pool,
+            spill,
+            combiner,
+            hasher,
+            name: "aggregator",
+            max_record_bytes: None,
+            layout: PhantomData,
+        }
+    }
+}
+
+/// The options of an [`Aggregator`].
+#[must_use]
+pub struct AggregatorBuilder<'a, C, H = DefaultHasher, L = Variable> {
+    pool: &'a Pool,
+    spill: &'a Spill,
+    combiner: C,
+    hasher: H,
+    name: &'static str,
+    max_record_bytes: Option<usize>,
+    layout: PhantomData<L>,
+}
+
+#[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
+impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<'a, C, H, L> {
+    /// Its name in [`Pool::usage`] and in errors. The default is `"aggregator"`.
+    pub fn name(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    /// The longest key together with its value or its state. About five times this is reserved at
+    /// once, so no row is refused for lack of memory. The default is 1/64 of the pool's limit, and at
+    /// most 1 MiB; the reserve then grows with the longest record so far.
+    pub fn max_record_bytes(self, bytes: usize) -> Self {
+        Self { max_record_bytes: Some(bytes), ..self }
+    }
+
+    /// The hash function. The default is [`DefaultHasher`], with the pool's seed.
+    pub fn hasher<G: KeyHasher + Send + 'static>(
+        self,
+        hasher: G,
+    ) -> AggregatorBuilder<'a, C, G, L> {
+        let Self { pool, spill, combiner, name, max_record_bytes, layout, .. } = self;
+        AggregatorBuilder { pool, spill, combiner, hasher, name, max_record_bytes, layout }
+    }
+
+    /// Makes every key `KEY` bytes long, from 1 to 32, and every state `STATE` bytes. That is
+    /// several times faster, and lets rows come and go as columns. `max_record_bytes` does not apply.
+    ///
+    /// ```
+    /// use spillmap::{Aggregator, combine::SumU64};
+    ///
+    /// let pool = spillmap_std::pool(1 << 20)?;
+    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let mut sums = Aggregator::builder(&pool, &spill, SumU64).fixed_width::<4, 8>().build()?;
+    /// sums.push_columns(&[7u32, 9, 7].map(u32::to_be_bytes), &[1u64, 2, 3].map(u64::to_le_bytes))?;
+    ///
+    /// let mut groups = sums.finish_sorted()?;
+    /// let (keys, totals) = groups.next_columns()?.unwrap();
+    /// assert_eq!(keys, [7u32, 9].map(u32::to_be_bytes));
+    /// assert_eq!(totals, [4u64, 2].map(u64::to_le_bytes));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn fixed_width<const KEY: usize, const STATE: usize>(
+        self,
+    ) -> AggregatorBuilder<'a, C, H, Fixed<KEY, STATE>> {
+        let Self { pool, spill, combiner, hasher, name, max_record_bytes, .. } = self;
+        AggregatorBuilder {
+            pool,
+            spill,
+            combiner,
+            hasher,
+            name,
+            max_record_bytes,
+            layout: PhantomData,
+        }
+    }
+
+    /// Makes the aggregator, and takes all the memory that it needs in order to finish.
+    ///
+    /// # Errors
+    ///
+    /// [`PoolTooSmall`](crate::Error::PoolTooSmall), [`BadOption`](crate::Error::BadOption), or
+    /// the pool's refusal of the reserve.
+    pub fn build(self) -> Result<Aggregator<C, H, L>> {
+        let Self { pool, spill, combiner, hasher, name, max_record_bytes, .. } = self;
+        let max_record = L::WIDTHS.map(|(key, state)| key + state).or(max_record_bytes);
+        let sizing = Sizing::admit(pool, spill, max_record, Aggregator::<C, H, L>::reserve)?;
+        Aggregator::assemble(pool, spill, name, &sizing, combiner, hasher)
+    }
+}
+
+impl<C, H, L> fmt::Debug for AggregatorBuilder<'_, C, H, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AggregatorBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}
