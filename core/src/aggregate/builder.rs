@@ -1,6 +1,6 @@
 //! The options of an aggregator.
 
-use core::{fmt, marker::PhantomData};
+use core::marker::PhantomData;
 
 use super::{Aggregator, combine::Combiner, intake::Fold};
 use crate::{
@@ -117,8 +117,4 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
     }
 }
 
-impl<C, H, L> fmt::Debug for AggregatorBuilder<'_, C, H, L> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AggregatorBuilder").field("name", &self.name).finish_non_exhaustive()
-    }
-}
+opaque_debug!(AggregatorBuilder<'a, C, H, L>);

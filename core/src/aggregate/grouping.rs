@@ -93,21 +93,23 @@ impl<L: Grouped> Storage<L> {
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
         let sort = ExternalSort::new(pool, spill, sizing, Order::default())?;
         let partitions = Partitioner::new(pool, spill, sizing, partition_slots(sizing))?;
-        let table = L::Table::new(pool, sizing)?;
-        let storage = Self {
-            table_reserve: table.bytes(),
-            table,
-            partitions,
-            reader: PartitionReader::new(sizing.buffer(pool)?),
-            sort,
-            scratch: Scratch::new(pool, sizing)?,
-            results: Results::new(pool, sizing)?,
-            sibling: None,
-            source: Partition::new([Rows::default()], 0),
-            sizing: *sizing,
-            pool: pool.clone(),
-        };
-        Boxed::new(pool, storage)
+        let mut storage = Boxed::make(pool, || {
+            Ok(Self {
+                table: L::Table::new(pool, sizing)?,
+                table_reserve: 0,
+                partitions,
+                reader: PartitionReader::new(sizing.buffer(pool)?),
+                sort,
+                scratch: Scratch::new(pool, sizing)?,
+                results: Results::new(pool, sizing)?,
+                sibling: None,
+                source: Partition::new([Rows::default()], 0),
+                sizing: *sizing,
+                pool: pool.clone(),
+            })
+        })?;
+        storage.table_reserve = storage.table.bytes();
+        Ok(storage)
     }
 
     /// As [`Enlarge::grow`](crate::operator::Enlarge::grow).

@@ -8,7 +8,7 @@ use crate::{
     block::Variable,
     error::Result,
     map::{Table, pipeline},
-    memory::{Boxed, Pool, Request, Shared, sync::Ordering},
+    memory::{Boxed, Pool, Request, Shared},
     operator::{Budget, Sizing, Spillable},
     partition::{Partition, PartitionReader, Partitioner, Rows},
 };
@@ -177,11 +177,6 @@ impl<H: JoinHasher> DeferredRows<H> {
         Ok(true)
     }
 
-    /// This probe's share of the memory for wide buffers.
-    fn buffer_budget(&self) -> usize {
-        self.join.sizing.limit / 2 / self.join.probes.load(Ordering::Relaxed).max(1)
-    }
-
     /// How many ways to split the partition, if it can be split.
     fn fan_out(&self) -> Option<usize> {
         let (free, sizing) = (self.partitions.free_slots(), &self.join.sizing);
@@ -198,9 +193,7 @@ impl<H: JoinHasher> DeferredRows<H> {
     fn split(&mut self, batch: &mut Batch, fan_out: usize) -> Result<()> {
         self.table.shrink();
         let [build, probe] = self.current.sides;
-        self.partitions.begin_split(self.current.level, fan_out, u64::MAX);
-        // Buffers larger than the partition would take longer to zero than its rows to write.
-        let bytes = usize::try_from(build.bytes() + probe.bytes()).unwrap_or(usize::MAX);
+        self.partitions.begin_split(self.current.level, fan_out, build.bytes() + probe.bytes());
 
         batch.build.open(build);
         for (side, reader) in [(BUILD, &mut batch.build), (PROBE, &mut batch.probe)] {

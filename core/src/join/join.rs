@@ -180,7 +180,7 @@ impl<'a, H: JoinHasher> JoinBuilder<'a, H> {
                 + BuildSide::<H>::reserve(sizing)
                 + Probe::<H>::reserve(sizing)
         };
-        let sizing = Sizing::admit(pool, spill, max_record, reserve)?;
+        let sizing = Sizing::admit(pool, spill, max_record, reserve)?.for_siblings(pool.limit());
         let build = Operator::new(pool, name, BuildSide::<H>::reserve(&sizing), |own| {
             BuildSide::new(own, spill, &sizing, kind, hasher.clone())
         })?;

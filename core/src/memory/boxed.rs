@@ -9,6 +9,15 @@ use crate::error::Result;
 pub(crate) struct Boxed<T>(PoolVec<T>);
 
 impl<T> Boxed<T> {
+    /// Boxes what `make` gives. Its frame has several copies of the value, and is not inlined so that
+    /// they leave the stack again. So make other boxes before this call, not inside `make`.
+    #[inline(never)]
+    pub(crate) fn make(pool: &Pool, make: impl FnOnce() -> Result<T>) -> Result<Self> {
+        let mut vec = PoolVec::with_capacity(pool, 1, Request::Required)?;
+        let _fits = vec.push(make()?);
+        Ok(Self(vec))
+    }
+
     #[inline]
     pub(crate) fn new(pool: &Pool, value: T) -> Result<Self> {
         let mut vec = PoolVec::with_capacity(pool, 1, Request::Required)?;

@@ -129,14 +129,15 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         sizing: &Sizing,
         slots: usize,
     ) -> Result<Boxed<Self>> {
-        let partitioner = Self {
-            splitter: Splitter::new(pool, sizing, Request::Required)?,
-            coder: sizing.coder(pool, spill)?,
-            tape: Tape::new(pool, spill)?,
-            pending: PoolVec::with_capacity(pool, slots, Request::Required)?,
-            split_start: None,
-        };
-        Boxed::new(pool, partitioner)
+        Boxed::make(pool, || {
+            Ok(Self {
+                splitter: Splitter::new(pool, sizing, Request::Required)?,
+                coder: sizing.coder(pool, spill)?,
+                tape: Tape::new(pool, spill)?,
+                pending: PoolVec::with_capacity(pool, slots, Request::Required)?,
+                split_start: None,
+            })
+        })
     }
 
     /// Grows to `sizing` and `slots`. A split that is under way keeps its fan-out, and so do later

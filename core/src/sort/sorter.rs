@@ -218,7 +218,8 @@ impl<'a, F: Fn(&[u8], &[u8]) -> Ordering + Send + Sync + 'static> SorterBuilder<
     pub fn build(self) -> Result<Sorter> {
         let Self { pool, spill, name, max_record_bytes, order } = self;
         let reserve = |sizing: &Sizing| Sorting::reserve(sizing) + size_of::<F>();
-        let sizing = Sizing::admit(pool, spill, max_record_bytes, reserve)?;
+        let sizing =
+            Sizing::admit(pool, spill, max_record_bytes, reserve)?.for_siblings(pool.limit());
         let order = order.map_or(Ok(Order::default()), |compare| Order::by(pool, compare))?;
         let operator = Operator::new(pool, name, Sorting::reserve(&sizing), |pool| {
             Ok(Sorting {
