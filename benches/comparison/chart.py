@@ -1,4 +1,4 @@
-"""Draws the time and memory of counting on one thread as an SVG bar chart."""
+"""Draws the times of the main jobs, and the memory of counting, as an SVG bar chart."""
 
 from html import escape
 
@@ -6,7 +6,7 @@ from .jobs import Job
 from .programs import ComparisonError
 from .race import Result, Results
 from .report import MIB
-from .targets import gnu, peers, spillmap
+from .targets import EVEN_BOUNDS, column_peers, columns, gnu, peers, spillmap
 
 INPUTS = ("hi.txt", "bigrams.txt")
 
@@ -15,6 +15,7 @@ INPUTS = ("hi.txt", "bigrams.txt")
 INK, OURS = "#737b85", "#2b7de0"
 WIDTH, LINE = 720, 22
 TIME_X, MEMORY_X, BAR_WIDTH = 170, 445, 180
+CONTENDER_WIDTH, SHORT_BAR_WIDTH = 185, 125
 
 
 def draw(results: Results) -> str:
@@ -26,12 +27,17 @@ def draw(results: Results) -> str:
         if panel:
             shapes += _panel(name, panel, y)
             y += (len(panel) + 3) * LINE
+    works = (columns(*work) for work in EVEN_BOUNDS)
+    rows = [(job, *column_peers(job)) for job in works]
+    if rows := [jobs for jobs in rows if all(job in results for job in jobs)]:
+        shapes += _columns_panel(rows, results, y)
+        y += (len(rows) + 3) * LINE
     if not shapes:
-        raise ComparisonError(f"the chart needs a count of {' or '.join(INPUTS)}")
+        raise ComparisonError(f"the chart needs `columns`, or a count of {' or '.join(INPUTS)}")
     size = f'width="{WIDTH}" height="{y - LINE // 2}" viewBox="0 0 {WIDTH} {y - LINE // 2}"'
     style = f'font-family="system-ui, sans-serif" font-size="13" fill="{INK}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" role="img" {size} {style}>'
-    title = "<title>Time and peak memory of counting equal lines. Shorter is better.</title>"
+    title = "<title>Time and peak memory of spillmap and its peers. Shorter is better.</title>"
     return "\n".join([opening, title, *shapes, "</svg>\n"])
 
 
@@ -50,17 +56,56 @@ def _panel(name: str, panel: dict[Job, Result], y: int) -> list[str]:
         baseline = y + place * LINE
         resident = result.resident_bytes
         shapes += [
-            f'<g fill="{OURS}" font-weight="bold">' if job.contender == "spillmap" else "<g>",
+            _group(job),
             _text(0, baseline, str(job)),
-            _bar(TIME_X, baseline, result.seconds / slowest, f"{result.seconds:.2f} s"),
-            _bar(MEMORY_X, baseline, resident / largest, f"{resident / MIB:,.0f} MiB"),
+            _bar(TIME_X, baseline, BAR_WIDTH * result.seconds / slowest, f"{result.seconds:.2f} s"),
+            _bar(MEMORY_X, baseline, BAR_WIDTH * resident / largest, f"{resident / MIB:,.0f} MiB"),
             "</g>",
         ]
     return shapes
 
 
-def _bar(x: int, baseline: int, share: float, label: str) -> str:
-    width = max(round(share * BAR_WIDTH), 1)
+def _columns_panel(rows: list[tuple[Job, ...]], results: Results, y: int) -> list[str]:
+    """A row for each work, and a column for each contender."""
+    probe_rows = min(results[jobs[0]].input_rows for jobs in rows)
+    title = f"Columns of integers: {_rounded(probe_rows)} rows, one thread"
+    xs = [TIME_X + place * CONTENDER_WIDTH for place in range(len(rows[0]))]
+    shapes = [f'<g font-weight="bold">{_text(0, y + LINE, title)}</g>']
+    shapes += [_text(x, y + 2 * LINE, str(job)) for x, job in zip(xs, rows[0], strict=True)]
+    for place, jobs in enumerate(rows, start=3):
+        baseline = y + place * LINE
+        shapes.append(_text(0, baseline, _label(jobs[0], results[jobs[0]], probe_rows)))
+        slowest = max(results[job].seconds for job in jobs)
+        for x, job in zip(xs, jobs, strict=True):
+            seconds = results[job].seconds
+            bar = _bar(x, baseline, SHORT_BAR_WIDTH * seconds / slowest, f"{seconds:.2f} s")
+            shapes.append(f"{_group(job)}{bar}</g>")
+    return shapes
+
+
+def _label(job: Job, result: Result, probe_rows: int) -> str:
+    match job.operator:
+        case "group":
+            return f"Sum, {_rounded(result.runs[0].answer.lines)} groups"
+        case "join":
+            return f"Join, {_rounded(result.input_rows - probe_rows)} build rows"
+        case _:
+            return "Sort"
+
+
+def _rounded(number: int) -> str:
+    for unit, size in (("M", 1e6), ("k", 1e3)):
+        if number >= 0.995 * size:
+            return f"{round(number / size, 1):g}{unit}"
+    return str(number)
+
+
+def _group(job: Job) -> str:
+    return f'<g fill="{OURS}" font-weight="bold">' if job.contender == "spillmap" else "<g>"
+
+
+def _bar(x: int, baseline: int, length: float, label: str) -> str:
+    width = max(round(length), 1)
     rectangle = f'<rect x="{x}" y="{baseline - 12}" width="{width}" height="14"/>'
     return rectangle + _text(x + width + 6, baseline, label)
 

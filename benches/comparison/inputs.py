@@ -21,6 +21,13 @@ GENERATED = {
     "right.txt": ("right", 10_000_000),
     "hi-x10.txt": ("uniform", 200_000_000),
 }
+# The rows of a column, whose shapes `generate-column` describes. `x10-` in a name makes ten times.
+COLUMN_ROWS = 20_000_000
+KEY_BYTES = 8
+
+
+def is_column(name: str) -> bool:
+    return name.endswith((".keys", ".build"))
 
 
 def make(name: str, folder: Path, shrink: int) -> Path:
@@ -37,6 +44,10 @@ def make(name: str, folder: Path, shrink: int) -> Path:
             kind, rows = GENERATED[name]
             command = [program("generate"), kind, str(max(rows // shrink, 1))]
             subprocess.run(command, stdout=output, check=True)
+        elif is_column(name):
+            rows = COLUMN_ROWS * (10 if name.startswith("x10-") else 1) // shrink
+            command = [program("generate-column"), name.removeprefix("x10-"), str(max(rows, 1))]
+            subprocess.run(command, stdout=output, check=True)
         else:
             words = _dictionary_words()
             words = words[: max(len(words) // shrink, 2)]
@@ -47,7 +58,9 @@ def make(name: str, folder: Path, shrink: int) -> Path:
 
 @cache
 def count_rows(path: Path) -> int:
-    """The lines in `path`. Counting them also brings it into the page cache."""
+    """The rows in `path`. Counting a text's lines also brings it into the page cache."""
+    if is_column(path.name):
+        return path.stat().st_size // KEY_BYTES
     with path.open("rb") as source:
         return int(subprocess.check_output(["wc", "--lines"], stdin=source))
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import engines
-from .programs import program
+from .inputs import is_column
+from .programs import ROOT, columns_example, program, spillmap_command
 
 NAMES = {
     "spillmap": "spillmap",
     "duckdb": "DuckDB",
+    "clickhouse": "ClickHouse",
     "datafusion": "DataFusion",
     "polars": "Polars",
     "hashbrown": "hashbrown",
@@ -28,17 +30,29 @@ PEER_ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class Job:
-    """One contender counts the lines of one input, or joins two."""
+    """One contender counts or joins lines, or groups, joins or sorts a column of integers."""
 
     contender: str
+    operator: str
     inputs: tuple[str, ...]
     limit_mib: int | None = None
     threads: int = 1
     flags: tuple[str, ...] = ()
+    # Whose spillmap it is: ours, or that of --baseline.
+    checkout: Path = ROOT
+
+    @property
+    def work(self) -> str:
+        """Jobs with the same work must give the same answer."""
+        return f"{self.operator} {' '.join(self.inputs)}"
+
+    @property
+    def on_columns(self) -> bool:
+        return is_column(self.inputs[0])
 
     @property
     def joins(self) -> bool:
-        return len(self.inputs) == 2
+        return self.operator == "join"
 
     @property
     def sorts(self) -> bool:
@@ -47,6 +61,8 @@ class Job:
 
     @property
     def name(self) -> str:
+        if self.checkout != ROOT:
+            return "baseline"
         return "GNU join" if self.contender == "gnu" and self.joins else NAMES[self.contender]
 
     @property
@@ -62,7 +78,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Command:
-    """A job's command line. Unless it times itself, it writes its answer to standard output."""
+    """A job's command line. It prints its answer, or else its seconds if it times itself."""
 
     arguments: list[str]
     times_itself: bool = False
@@ -79,19 +95,30 @@ def set_ups(job: Job) -> tuple[str, ...]:
     return every[:1] if job.inputs == ("hi.txt",) else every
 
 
+def build(job: Job) -> None:
+    """Builds the programs of `job` now, so that a compiler's error does not end a long run."""
+    for set_up in set_ups(job):
+        command(job, set_up, [Path(name) for name in job.inputs], Path(), Path())
+
+
 def command(job: Job, set_up: str, paths: list[Path], output: Path, spill: Path) -> Command:
     files = [str(path) for path in paths]
     match job.contender:
+        case "spillmap" if job.on_columns:
+            arguments = [job.operator, str(job.limit_mib), *files]
+            example = ["env", f"TMPDIR={spill}", columns_example(job.checkout)]
+            return Command([*example, *arguments], times_itself=True)
         case "spillmap":
             options = ["--memory", job.limit, "--threads", str(job.threads), *job.flags]
-            verb = "join" if job.joins else "count"
-            return Command([program("spillmap"), verb, *options, "--spill-dir", str(spill), *files])
+            options += ["--spill-dir", str(spill)]
+            return Command([spillmap_command(job.checkout), job.operator, *options, *files])
         case "hashbrown":
             return Command([program("hashbrown-count"), set_up, *files])
         case "gnu":
             return Command(["bash", "-e", "-o", "pipefail", "-c", _gnu_script(job, files, spill)])
         case engine:
-            arguments = [engine, set_up, str(job.threads), *files, str(output)]
+            files += [] if job.on_columns else [str(output)]
+            arguments = [engine, set_up, str(job.threads), job.operator, *files]
             return Command([sys.executable, "-P", engines.__file__, *arguments], times_itself=True)
 
 

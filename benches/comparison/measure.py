@@ -20,7 +20,7 @@ class JobFailed(Exception):
 
 @dataclass(frozen=True)
 class Answer:
-    """What `digest` prints for an output."""
+    """What `digest` prints for an output. Work on columns gives only its results and checksum."""
 
     lines: int
     rows: int
@@ -76,15 +76,24 @@ def measure(job: Job, set_up: str, paths: list[Path], work: Path) -> Run:
             raise JobFailed(f"exit status {status} from {shlex.join(task.arguments)}")
 
         user_seconds, resident_kib = usage.read_text().split()
-        digest = [program("digest"), "lines" if job.joins else "counts", str(output)]
+        if task.times_itself:
+            seconds = float(stdout.read_text().split()[0])
         return Run(
             set_up=set_up,
-            seconds=float(stdout.read_text()) if task.times_itself else seconds,
+            seconds=seconds,
             user_seconds=float(user_seconds),
             resident_bytes=int(resident_kib) << 10,
             spill_bytes=max(spill_sizes),
-            answer=Answer(*map(int, subprocess.check_output(digest).split())),
+            answer=_answer(job, stdout if job.on_columns else output),
         )
+
+
+def _answer(job: Job, printed: Path) -> Answer:
+    if job.on_columns:
+        results, checksum = map(int, printed.read_text().split()[1:])
+        return Answer(lines=results, rows=results, unordered_hash=checksum, ordered_hash=0)
+    digest = [program("digest"), "lines" if job.joins else "counts", str(printed)]
+    return Answer(*map(int, subprocess.check_output(digest).split()))
 
 
 def _allocated_bytes(parent: int, folder: Path) -> int:

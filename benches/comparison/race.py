@@ -1,7 +1,7 @@
-"""Runs the jobs on one input in turn, and checks that their answers agree."""
+"""Runs the jobs that have the same work in turn, and checks that their answers agree."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
@@ -39,7 +39,7 @@ class Result:
 Results = dict[Job, Result]
 
 
-def race(jobs: list[Job], paths: list[Path], rounds: int, work: Path) -> Results:
+def race(jobs: list[Job], paths: list[Path], rounds: int, peer_rounds: int, work: Path) -> Results:
     """Takes turns, so that a slow spell of the machine falls on everybody.
 
     The first round tries each set-up of a job, and the others repeat its fastest. A job that
@@ -49,6 +49,9 @@ def race(jobs: list[Job], paths: list[Path], rounds: int, work: Path) -> Results
     kept: dict[Job, list[Run]] = {job: [] for job in jobs}
     seen: list[tuple[Job, Run]] = []
 
+    def wanted(job: Job) -> int:
+        return rounds if job.contender == "spillmap" else peer_rounds
+
     def attempt(job: Job, set_up: str) -> Run:
         run = measure(job, set_up, paths, work)
         print(f"  {run.seconds:7.2f} s  {job}  {set_up}".rstrip(), file=sys.stderr)
@@ -56,13 +59,13 @@ def race(jobs: list[Job], paths: list[Path], rounds: int, work: Path) -> Results
         seen.append((job, run))
         return run
 
-    for _ in range(rounds):
+    for _ in range(max(rounds, peer_rounds)):
         for job, runs in list(kept.items()):
             try:
                 if not runs:
                     trials = [attempt(job, set_up) for set_up in set_ups(job)]
                     runs.append(min(trials, key=lambda run: run.seconds))
-                elif worth_repeating(job, kept):
+                elif len(runs) < wanted(job) and worth_repeating(job, kept):
                     runs.append(attempt(job, runs[0].set_up))
             except JobFailed as failure:
                 print(f"     failed  {job}: {failure}", file=sys.stderr)
@@ -73,7 +76,7 @@ def race(jobs: list[Job], paths: list[Path], rounds: int, work: Path) -> Results
 
 def worth_repeating(job: Job, runs: dict[Job, list[Run]]) -> bool:
     """Saves the minutes that GNU's tools would take, and peers too slow to be in any ratio."""
-    if job.contender in ("spillmap", "duckdb"):
+    if job.contender in ("spillmap", "duckdb", "clickhouse"):
         return True
     if job.contender == "gnu":
         return False
@@ -84,11 +87,14 @@ def worth_repeating(job: Job, runs: dict[Job, list[Run]]) -> bool:
 
 def check(job: Job, run: Run, rows: int, seen: list[tuple[Job, Run]]) -> None:
     """Raises unless `run` accounts for all `rows` and agrees with every run before it."""
-    where = " and ".join(job.inputs)
-    if not job.joins and run.answer.rows != rows:
+    where = job.work
+    if job.operator in ("count", "sort") and run.answer.rows != rows:
         raise ComparisonError(f"{job} counted {run.answer.rows:,} of {rows:,} rows in {where}")
+    # A row's value is its position, so the checksum of all rows is known.
+    if job.operator in ("group", "sort") and run.answer.unordered_hash != rows * (rows - 1) // 2:
+        raise ComparisonError(f"{job} lost or repeated values in {where}")
     for other, earlier in seen:
-        if run.answer.unordered_hash != earlier.answer.unordered_hash:
+        if replace(run.answer, ordered_hash=0) != replace(earlier.answer, ordered_hash=0):
             lines = f"{run.answer.lines:,} and {earlier.answer.lines:,} lines"
             raise ComparisonError(f"({job}) and ({other}) disagree on {where}: {lines}")
         if job.sorts and other.sorts and run.answer.ordered_hash != earlier.answer.ordered_hash:

@@ -7,31 +7,35 @@ from pathlib import Path
 
 from .engines import SET_UPS
 from .jobs import NAMES, Job
+from .programs import ROOT
 from .race import Result, Results
 from .targets import Target
 
 MIB = 1 << 20
 # What the spillmap process may keep resident beyond its limit.
 ALLOWANCE_MIB = 4
+# Where an engine's Python package has another name.
+PACKAGES = {"clickhouse": "chdb-core"}
 
 
 def setting() -> str:
     """The machine and the engines' versions."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cpu = model[1] if model else os.uname().machine
-    engines = ", ".join(f"{NAMES[engine]} {version(engine)}" for engine in SET_UPS)
+    engines = ", ".join(f"{NAMES[name]} {version(PACKAGES.get(name, name))}" for name in SET_UPS)
     return (
         f"{cpu}, {os.cpu_count()} cores. {engines}.\n"
         "The engines' times leave out starting Python; their memory includes it.\n"
+        "On columns, times leave out loading the input, and memory includes it.\n"
         "Peers use transparent huge pages where they can, which trades memory for speed."
     )
 
 
 def times(results: Results) -> str:
-    """One table for jobs that share an input."""
+    """One table for jobs with the same work."""
     job, result = next(iter(results.items()))
-    lines = f"{result.runs[0].answer.lines:,} {'joined' if job.joins else 'distinct'}"
-    title = f"{_inputs(job)}: {result.input_rows:,} rows, {result.input_bytes / MIB:,.0f} MiB"
+    lines = f"{result.runs[0].answer.lines:,} results"
+    title = f"{job.work}: {result.input_rows:,} rows, {result.input_bytes / MIB:,.0f} MiB"
     header = ["Contender", "Set-up", "Runs", "Median s", "Range s", "Peak MiB", "Spill MiB"]
     rows = [_time_row(job, result) for job, result in results.items()]
     return f"### {title}, {lines}\n\n{_table(header, rows)}"
@@ -51,7 +55,7 @@ def _time_row(job: Job, result: Result) -> list[str]:
 
 
 def ratios(section: str, targets: list[Target], results: Results) -> str:
-    header = ["Input", "Job", "Against", "Figure", "Ratio", "Target", "Verdict"]
+    header = ["Work", "Job", "Against", "Figure", "Ratio", "Target", "Verdict"]
     return f"### {section}\n\n{_table(header, [_ratio_row(t, results) for t in targets])}"
 
 
@@ -68,24 +72,30 @@ def _ratio_row(target: Target, results: Results) -> list[str]:
         if len(rivals) > 1:
             against += f": {rival.name}"
         if rival.inputs != target.ours.inputs:
-            against += f", on {_inputs(rival)}"
+            against += f", on {rival.inputs[0]}"
     ours = target.ours
-    return [_inputs(ours), str(ours), against, target.metric.name, figure, bound, verdict]
+    return [ours.work, str(ours), against, target.metric.name, figure, bound, verdict]
+
+
+def summary(targets: list[Target], results: Results) -> str:
+    """How many of the targets that have a bound and a result were met."""
+    outcomes = [(t, t.evaluate(results)) for t in targets if t.bound is not None]
+    verdicts = [target.met_by(outcome[1]) for target, outcome in outcomes if outcome]
+    return f"{sum(verdicts)} of {len(verdicts)} targets above were met."
 
 
 def breaches(results: Results) -> list[str]:
     """A line for each job in which spillmap kept more memory than it promises."""
     return [
-        f"{job} kept {result.resident_bytes / MIB:.1f} MiB resident on {_inputs(job)}"
+        f"{job} kept {result.resident_bytes / MIB:.1f} MiB resident in {job.work}"
         for job, result in results.items()
         if job.contender == "spillmap"
+        and job.checkout == ROOT
+        # A column job's process also holds its input.
+        and not job.on_columns
         and job.limit_mib is not None
         and result.resident_bytes > (job.limit_mib + ALLOWANCE_MIB) * MIB
     ]
-
-
-def _inputs(job: Job) -> str:
-    return ", ".join(job.inputs)
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

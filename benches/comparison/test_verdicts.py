@@ -1,6 +1,7 @@
 """Tests that wrong answers, missed targets and broken memory bounds are noticed."""
 
 from dataclasses import replace
+from pathlib import Path
 from unittest import TestCase
 
 from .jobs import Job
@@ -8,7 +9,7 @@ from .measure import Answer, Run
 from .programs import ComparisonError
 from .race import Result, check
 from .report import MIB, breaches, ratios
-from .targets import DISK, Target, gnu, peers, spillmap
+from .targets import DISK, Target, against_baseline, column_peers, columns, gnu, peers, spillmap
 
 ANSWER = Answer(lines=2, rows=3, unordered_hash=10, ordered_hash=20)
 RUN = Run("", seconds=1, user_seconds=1, resident_bytes=MIB, spill_bytes=200, answer=ANSWER)
@@ -37,10 +38,25 @@ class Answers(TestCase):
         with self.assertRaisesRegex(ComparisonError, "different orders"):
             self.check_against_sort(spillmap("a", "--sort", "line"), shuffled)
 
+    def test_column_answers_are_held_against_the_input_and_each_other(self) -> None:
+        ours = columns("group", "a")
+        right = replace(RUN, answer=Answer(2, 2, 0 + 1 + 2, 0))
+        seen = [(column_peers(ours)[0], right)]
+        check(ours, right, 3, seen)
+        for answer, fault in ((Answer(2, 2, 4, 0), "lost"), (Answer(3, 3, 3, 0), "disagree")):
+            with self.assertRaisesRegex(ComparisonError, fault):
+                check(ours, replace(RUN, answer=answer), 3, seen)
+
 
 class Verdicts(TestCase):
+    def test_a_job_may_take_a_twentieth_longer_than_the_baseline(self) -> None:
+        target = against_baseline(OURS, Path("elsewhere"))
+        for seconds, verdict in ((1.04, "met"), (1.06, "MISSED")):
+            results = {OURS: taking(seconds), target.rivals[0]: taking(1)}
+            self.assertRegex(ratios("", [target], results), rf"baseline.*{verdict}")
+
     def test_the_median_is_held_against_the_fastest_peer(self) -> None:
-        results = dict(zip(peers("a"), map(taking, (9, 7, 3, 8)), strict=True))
+        results = dict(zip(peers("a"), map(taking, (9, 7, 6, 3, 8)), strict=True))
         results[OURS] = taking(1, 2, 9)
         for bound, verdict in ((1.5, "met"), (1.6, "MISSED")):
             table = ratios("", [Target(OURS, peers("a"), bound)], results)

@@ -11,3 +11,12 @@ pub fn quartiles(figures: impl IntoIterator<Item = f64>) -> [f64; 3] {
 pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     quartiles(figures)[1]
 }
+
+/// A ratio for a table, and whether it reaches its target.
+pub fn verdict(ratio: f64, target: Option<f64>) -> String {
+    match target {
+        Some(target) if ratio >= target => format!("{ratio:.2} (met {target})"),
+        Some(target) => format!("{ratio:.2} (MISSED {target})"),
+        None => format!("{ratio:.2}"),
+    }
+}

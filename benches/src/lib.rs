@@ -7,7 +7,7 @@ mod lines;
 pub mod map_race;
 mod peers;
 
-pub use figures::{median, quartiles};
+pub use figures::{median, quartiles, verdict};
 pub use keys::{hex_key, mix};
 pub use lines::for_each_line;
 pub use peers::{ArenaKeys, BoxedKeys, Counter};

@@ -1,7 +1,8 @@
 //! Counts a file's lines in 16 MiB twice over: with the spill file in the page cache, and with a
-//! store that syncs what it writes and drops it from the cache. Prints the median times.
+//! store that syncs what it writes and drops it from the cache. Prints the median times and
+//! their ratio.
 //!
-//! Usage: `cold-disk FILE SPILL_DIR`
+//! Usage: `cold-disk FILE SPILL_DIR [ROUNDS]`
 
 use std::{
     env,
@@ -15,11 +16,13 @@ use std::{
 
 use rustix::fs::{Advice, fadvise};
 use spillmap::{Aggregator, Spill, SpillStore, StoreError, combine::Count};
-use spillmap_benches::median;
+use spillmap_benches::{median, verdict};
 use spillmap_std::FileStore;
 
 const LIMIT_BYTES: usize = 16 << 20;
-const ROUNDS: usize = 3;
+const DEFAULT_ROUNDS: usize = 3;
+/// The least speed on a cold disk, against the page cache.
+const TARGET: f64 = 0.65;
 
 /// Never has more in the page cache than the pool has in memory.
 struct ColdStore {
@@ -73,13 +76,15 @@ fn count(text: &[u8], store: impl SpillStore) -> Result<(f64, [u64; 2]), Box<dyn
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let arguments: Vec<_> = env::args_os().skip(1).collect();
-    let [input, folder] = &arguments[..] else {
-        return Err("usage: cold-disk FILE SPILL_DIR".into());
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let (input, folder, rounds) = match &arguments[..] {
+        [input, folder] => (input, folder, DEFAULT_ROUNDS),
+        [input, folder, rounds] => (input, folder, rounds.parse()?),
+        _ => return Err("usage: cold-disk FILE SPILL_DIR [ROUNDS]".into()),
     };
     let text = fs::read(input)?;
     let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds.max(1) {
         let (warm, expected) = count(&text, FileStore::new(folder)?)?;
         let file = tempfile::tempfile_in(folder)?;
         // Partitions are interleaved, so reading ahead would fetch the others' blocks.
@@ -92,6 +97,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         times[1].push(cold);
     }
     let [warm, cold] = times.map(median);
-    println!("page cache {warm:.2} s, cold disk {cold:.2} s, {:.1} times as long", cold / warm);
+    println!("### disk\n\n| Page cache s | Cold disk s | Speed |\n| --- | --- | --- |");
+    println!("| {warm:.2} | {cold:.2} | {} |\n", verdict(warm / cold, Some(TARGET)));
     Ok(())
 }

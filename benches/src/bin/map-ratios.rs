@@ -10,7 +10,7 @@ use std::{array, env, error::Error, fs, io, time::Instant};
 use spillmap::{Allocator, Pool};
 use spillmap_benches::{
     map_race::{Contender, Workload},
-    median,
+    median, verdict,
 };
 use spillmap_hugepage::HugePages;
 use spillmap_mmap::MappedFile;
@@ -82,14 +82,6 @@ fn race(
     }
     println!();
     Ok(())
-}
-
-fn verdict(ratio: f64, target: Option<f64>) -> String {
-    match target {
-        Some(target) if ratio >= target => format!("{ratio:.2} (met {target})"),
-        Some(target) => format!("{ratio:.2} (MISSED {target})"),
-        None => format!("{ratio:.2}"),
-    }
 }
 
 fn backends(workload: &Workload) -> io::Result<()> {

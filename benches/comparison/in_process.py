@@ -1,14 +1,14 @@
-"""Runs `map-ratios`, which races the library's map in one process and prints its own tables."""
+"""Runs the sections that race inside one process, and print their own tables."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 from . import inputs
-from .programs import ROOT
+from .programs import ROOT, program
 
 
-def race(chosen_inputs: list[str], data: Path, shrink: int) -> None:
+def race_maps(chosen_inputs: list[str], data: Path, shrink: int) -> None:
     middle, large = (max(keys // shrink, 1) for keys in (2_000_000, 10_000_000))
     texts = [name for name in ("words.txt", "bigrams.txt") if name in chosen_inputs]
     paths = [str(inputs.make(name, data, shrink)) for name in texts]
@@ -17,3 +17,9 @@ def race(chosen_inputs: list[str], data: Path, shrink: int) -> None:
     run = ["cargo", "run", "--profile=bench", "--package=spillmap-benches", "--bin=map-ratios"]
     sys.stdout.flush()
     subprocess.run([*run, "--", *workloads], cwd=ROOT, check=True)
+
+
+def race_disks(data: Path, shrink: int, work: Path, rounds: int) -> None:
+    text = inputs.make("hi.txt", data, shrink)
+    sys.stdout.flush()
+    subprocess.run([program("cold-disk"), text, work, str(rounds)], check=True)
