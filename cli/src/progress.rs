@@ -1,37 +1,56 @@
-//! The progress bar, which appears on a terminal once the work has taken a while.
+//! The progress line, which appears on a terminal once the work has taken a while.
+//!
+//! It is drawn here and not by a crate such as indicatif, whose estimates link the C maths library.
+//! That alone keeps about 500 KiB resident, of the 4 MiB that the whole program may.
 
 use std::{
-    io::{self, IsTerminal, Read},
-    sync::atomic::{AtomicBool, Ordering},
+    io::{self, IsTerminal, Read, Write},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use crate::size::Size;
 
 const DELAY: Duration = Duration::from_millis(500);
-const TICK: Duration = Duration::from_millis(100);
-const READING_FILES: &str = "reading {wide_bar} {binary_bytes}/{binary_total_bytes}, {eta} left";
-const READING_STREAM: &str = "{spinner} reading: {binary_bytes}, {elapsed}";
-const FINISHING: &str = "{spinner} finishing: {msg} written, {elapsed}";
+const REDRAW: Duration = Duration::from_millis(100);
+const BAR_WIDTH: usize = 20;
+/// Returns to the start of the line, and erases it.
+const ERASE: &str = "\r\x1b[K";
 
 pub struct Progress {
-    bar: ProgressBar,
     start: Instant,
-    /// Whether the bar is yet to be shown.
-    pending: AtomicBool,
+    /// The size of the input, if it is known.
+    total_bytes: Option<u64>,
     output_is_terminal: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    read_bytes: u64,
+    is_reading: bool,
+    /// `None` if the line is never to be drawn again.
+    next_draw: Option<Instant>,
+    is_shown: bool,
 }
 
 impl Progress {
-    /// `total` is the size of the input, if it is known.
-    pub fn new(total: Option<u64>, reads_stdin: bool) -> Self {
-        let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden())
-            .with_style(style(if total.is_some() { READING_FILES } else { READING_STREAM }))
-            .with_message("0 B")
-            .with_finish(ProgressFinish::AndClear);
+    pub fn new(total_bytes: Option<u64>, reads_stdin: bool) -> Self {
         let is_typed = reads_stdin && io::stdin().is_terminal();
-        let pending = AtomicBool::new(io::stderr().is_terminal() && !is_typed);
-        Self { bar, start: Instant::now(), pending, output_is_terminal: io::stdout().is_terminal() }
+        let can_erase = std::env::var_os("TERM").is_some_and(|terminal| terminal != "dumb");
+        let start = Instant::now();
+        let is_wanted = io::stderr().is_terminal() && can_erase && !is_typed;
+        let next_draw = is_wanted.then_some(start + DELAY);
+        Self {
+            start,
+            total_bytes,
+            output_is_terminal: io::stdout().is_terminal(),
+            state: Mutex::new(State {
+                read_bytes: 0,
+                is_reading: true,
+                next_draw,
+                is_shown: false,
+            }),
+        }
     }
 
     /// Counts what is read from `file`.
@@ -39,30 +58,66 @@ impl Progress {
         Tracked { file, progress: self }
     }
 
-    fn show_if_due(&self) {
-        let is_due = self.pending.load(Ordering::Relaxed) && self.start.elapsed() > DELAY;
-        if is_due && self.pending.swap(false, Ordering::Relaxed) {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
-            self.bar.enable_steady_tick(TICK);
-        }
-    }
-
     pub fn end_reading(&self) {
-        self.bar.set_style(style(FINISHING));
+        let mut state = self.state();
+        state.is_reading = false;
+        state.draw_if_due(|| "finishing".into());
     }
 
-    /// Comes before the write that brings the output to `total_bytes`.
-    pub fn writing(&self, total_bytes: u64) {
+    /// Call this before the write that brings the output to `written_bytes`.
+    pub fn writing(&self, written_bytes: u64) {
+        let mut state = self.state();
         if self.output_is_terminal {
-            // The bar would be drawn among the lines.
-            self.pending.store(false, Ordering::Relaxed);
-            self.bar.finish_and_clear();
-            return;
+            // The line would be drawn among the results.
+            state.close();
+        } else if !state.is_reading {
+            state.draw_if_due(|| format!("finishing: {} written", Size(written_bytes).rounded()));
         }
-        self.show_if_due();
-        if !self.bar.is_hidden() {
-            self.bar.set_message(indicatif::HumanBytes(total_bytes).to_string());
+    }
+
+    fn has_read(&self, bytes: usize) {
+        let mut state = self.state();
+        state.read_bytes += bytes as u64;
+        let read_bytes = state.read_bytes;
+        state.draw_if_due(|| self.describe_reading(read_bytes));
+    }
+
+    fn describe_reading(&self, bytes: u64) -> String {
+        let (read, seconds) = (Size(bytes).rounded(), self.start.elapsed().as_secs_f64());
+        // A file may have grown since its size was taken.
+        let Some(total) = self.total_bytes.filter(|total| (1..=*total).contains(&bytes)) else {
+            return format!("reading: {read}, {seconds:.0} s");
+        };
+        let share = bytes as f64 / total as f64;
+        let bar = "#".repeat((share * BAR_WIDTH as f64) as usize);
+        let (total, left) = (Size(total).rounded(), seconds / share - seconds);
+        format!("reading [{bar:BAR_WIDTH$}] {read}/{total}, {left:.0} s left")
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.state().close();
+    }
+}
+
+impl State {
+    fn draw_if_due(&mut self, text: impl FnOnce() -> String) {
+        if self.next_draw.is_some_and(|due| Instant::now() >= due) {
+            let _ = io::stderr().write_all(format!("{ERASE}{}", text()).as_bytes());
+            (self.next_draw, self.is_shown) = (Some(Instant::now() + REDRAW), true);
         }
+    }
+
+    fn close(&mut self) {
+        if self.is_shown {
+            let _ = io::stderr().write_all(ERASE.as_bytes());
+        }
+        (self.next_draw, self.is_shown) = (None, false);
     }
 }
 
@@ -73,13 +128,6 @@ struct Tracked<'a, R> {
 
 impl<R: Read> Read for Tracked<'_, R> {
     fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
-        let len = self.file.read(space)?;
-        self.progress.bar.inc(len as u64);
-        self.progress.show_if_due();
-        Ok(len)
+        self.file.read(space).inspect(|&len| self.progress.has_read(len))
     }
-}
-
-fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are constants")
 }

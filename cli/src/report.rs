@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use indicatif::HumanBytes;
+use crate::size::Size;
 
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("spillmap: {message}\n").as_bytes());
@@ -38,7 +38,7 @@ pub struct Stats {
 impl Stats {
     pub fn print(&self, time: Duration) {
         let Work { rows, results: (label, results), threads } = self.work;
-        let bytes = |bytes| format!("{bytes} bytes ({})", HumanBytes(bytes));
+        let bytes = |bytes| format!("{bytes} bytes ({})", Size(bytes).rounded());
         let lines = [
             format!("rows: {rows}"),
             format!("{label}: {results}"),

@@ -12,6 +12,17 @@ impl Size {
         self.0.min(isize::MAX as u64) as usize
     }
 
+    /// The size for people to read, such as `1.50 MiB`.
+    pub fn rounded(self) -> String {
+        match (self.0.max(1).ilog2() / 10).min(4) {
+            0 => format!("{} B", self.0),
+            power => {
+                let unit = ["KiB", "MiB", "GiB", "TiB"][power as usize - 1];
+                format!("{:.2} {unit}", self.0 as f64 / (1_u64 << (10 * power)) as f64)
+            }
+        }
+    }
+
     /// The next larger size that is short to type: there are 16 to each doubling.
     pub fn next_round(self) -> Self {
         Self((self.0 + 1).next_multiple_of(1 << (self.0 / 16).max(1).ilog2()))
