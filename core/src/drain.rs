@@ -8,14 +8,14 @@
 //! The page that is being read is outside the operator's cell, so a reclaim on another thread never
 //! frees what the caller borrows.
 
-use core::{fmt, mem};
+use core::{fmt, mem, task::Waker};
 
 use crate::{
-    block::{Coder, Frame, FrameBuffer, RunReader, RunStack, Spill, Tape, Variable},
+    block::{Coder, Frame, FrameBuffer, Output, RunReader, RunStack, Spill, Tape, Variable},
     error::{Refused, Result},
     map::{HANDOVER_BYTES, Map, Record, Records},
-    memory::{Boxed, Page, Pool},
-    operator::{Operator, Sizing, Spillable},
+    memory::{Boxed, Page, Pool, Usage},
+    operator::{Operator, Sizing, Spillable, Step, ready},
 };
 
 /// Reads a [`Map`] once, in insertion order, and frees it on the way.
@@ -124,10 +124,8 @@ impl Drain {
     /// A failure of the store, which every later call returns too.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {
+        self.refill()?;
         let lent = &mut self.lent;
-        if lent.offset == lent.used && lent.frames.peek().is_none() {
-            self.operator.call(|unread| unread.lend(lent))?;
-        }
         if lent.offset == lent.used {
             return Ok(lent.frames.pop().map(|frame| (frame.key, frame.value)));
         }
@@ -135,18 +133,56 @@ impl Drain {
         lent.offset += record.size();
         Ok(Some((record.key(), record.value())))
     }
+
+    /// Makes the next record ready. That takes one step of any size, which reads at most two blocks
+    /// and a record, so this is for code that treats all cursors alike.
+    ///
+    /// # Errors
+    ///
+    /// As [`next_record`](Self::next_record).
+    pub fn step(&mut self, _bytes: usize, _waker: &Waker) -> Result<Step> {
+        self.refill().map(|()| Step::Ready)
+    }
+
+    /// Waits until the next record or the end is ready.
+    ///
+    /// # Errors
+    ///
+    /// As [`next_record`](Self::next_record).
+    pub async fn ready(&mut self) -> Result<()> {
+        ready(|bytes, waker| self.step(bytes, waker)).await
+    }
+
+    /// What the drain holds, and what it has spilled and read.
+    pub fn usage(&self) -> Usage {
+        self.operator.usage()
+    }
+
+    #[inline(always)]
+    fn refill(&mut self) -> Result<()> {
+        let lent = &mut self.lent;
+        if lent.offset == lent.used && lent.frames.peek().is_none() {
+            self.operator.call(|unread| unread.lend(lent))?;
+        }
+        Ok(())
+    }
 }
 
 impl Unread {
+    /// Takes the buffers for spilling, as soon as the pool has room: a reclaim cannot take any.
     fn prepare_to_spill(&mut self) {
         if let (None, Some(records)) = (&self.overflow, &self.records)
             && self.next_page < records.pages.page_count()
         {
-            self.overflow = Overflow::new(&self.pool, &self.spill, records.largest()).ok();
+            let Self { pool, spill, .. } = self;
+            let first = Sizing::under(pool.limit(), spill, Some(records.largest()));
+            // Larger blocks are faster, but the first size may be all that there is room for.
+            let sizings = [first.for_load(pool.held() / 4, pool.share()), Some(first)];
+            let make = |sizing| pool.as_reserve(|| Overflow::new(pool, spill, sizing)).ok();
+            self.overflow = sizings.iter().flatten().find_map(make);
         }
     }
 
-    #[inline(never)] // Keeps its frame off the stack while the buffers are made.
     fn spill_last_pages(&mut self, bytes: usize) -> Result<()> {
         let (Some(records), Some(overflow)) = (&mut self.records, self.overflow.as_deref_mut())
         else {
@@ -159,11 +195,18 @@ impl Unread {
             freed += records.pages.at(records.pages.page_start(kept)).len();
         }
         if freed > 0 {
-            overflow.runs.push(&mut overflow.coder, &mut overflow.buffer, |run| {
-                let mut spilled = records.iter_from(records.pages.page_start(kept));
-                spilled
-                    .try_for_each(|(_, record)| run.push(Frame::new(record.key(), record.value())))
-            })?;
+            let Overflow { runs, coder, buffer, .. } = overflow;
+            let mut writer = runs.start(buffer, None);
+            for (_, record) in records.iter_from(records.pages.page_start(kept)) {
+                let output = &mut Output { coder, tape: &mut runs.tape };
+                writer.push::<Variable>(
+                    buffer,
+                    Frame::new(record.key(), record.value()),
+                    output,
+                )?;
+            }
+            runs.push(coder, &mut writer, buffer, 0)?;
+            self.pool.count_spill();
             records.pages.truncate(kept);
         }
         Ok(())
@@ -194,14 +237,12 @@ impl Unread {
 
 impl Spillable for Unread {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
-        self.prepare_to_spill();
         self.spill_last_pages(bytes)
     }
 }
 
 impl Overflow {
-    fn new(pool: &Pool, spill: &Spill, largest_record: usize) -> Result<Boxed<Self>> {
-        let sizing = Sizing::under(pool.limit(), spill, Some(largest_record));
+    fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
         let reserve =
             [size_of::<Self>(), Tape::BYTES, sizing.coder_bytes, sizing.block, sizing.buffer_bytes];
         pool.prepaid(reserve.iter().sum(), || {
@@ -217,12 +258,15 @@ impl Overflow {
         if mem::take(&mut self.is_lent) {
             mem::swap(frames, &mut self.reader.frames);
         }
-        while !self.reader.fill(&mut self.coder, self.runs.tape())? {
+        while !self.reader.fill(&mut self.coder, &self.runs.tape)? {
             self.runs.free_popped();
-            if self.runs.len() == 0 {
+            if self.runs.top.len == 0 {
                 return Ok(false);
             }
-            self.runs.pop(&mut self.coder, &mut self.reader)?;
+            self.reader.open(self.runs.top.run);
+            self.reader.fill(&mut self.coder, &self.runs.tape)?;
+            let (link_len, _) = self.runs.pop(self.reader.frames.bytes())?;
+            self.reader.frames.skip(link_len);
         }
         mem::swap(frames, &mut self.reader.frames);
         self.is_lent = true;

@@ -8,7 +8,7 @@ use spillmap_test_support::{
     Pair, Rig, Rival, Rivals,
     aggregator_model::{self, Fold},
     join_model::{self, KINDS},
-    sorter_model::{self, Order},
+    sorter_model::{self, Order, Widths},
 };
 
 use crate::{
@@ -29,7 +29,8 @@ pub struct Task {
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub enum Kind {
     Aggregator { fold: Fold, sorted: u8 },
-    Sorter(Order),
+    /// With a number, the cursor takes steps of so many bytes.
+    Sorter(Order, Widths, Option<u16>),
     Join(u8),
     Drain,
 }
@@ -118,9 +119,11 @@ impl Task {
                 let options = aggregator_model::Options { fold, max_record_bytes, hashes, sorted };
                 aggregator_model::check(pool, spill, options, &aggregator_ops(actions))
             }
-            Kind::Sorter(order) => {
-                let options = sorter_model::Options { order, max_record_bytes };
-                sorter_model::check(pool, spill, options, &sorter_ops(actions))
+            Kind::Sorter(order, widths, step_bytes) => {
+                let options = sorter_model::Options { order, max_record_bytes, widths };
+                let mut ops = sorter_ops(actions);
+                ops.extend(step_bytes.map(|bytes| sorter_model::Op::Steps(bytes.into())));
+                sorter_model::check(pool, spill, options, &ops)
             }
             Kind::Join(kind) => {
                 let kind = KINDS[usize::from(kind) % KINDS.len()];

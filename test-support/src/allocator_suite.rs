@@ -263,8 +263,9 @@ pub fn operators_agree_with_their_models(allocator: impl Allocator + Send + Sync
         check(&pool, &spill, options, &random_ops(seed, ROWS, options))
     });
     assert_agrees("sorter", &|seed, number| {
-        use sorter_model::{ORDERS, Options, check, random_ops};
-        let options = Options { order: ORDERS[number % ORDERS.len()], max_record_bytes };
+        use sorter_model::{ORDERS, Options, Widths, check, random_ops};
+        let (order, widths) = (ORDERS[number % ORDERS.len()], Widths::Variable);
+        let options = Options { order, max_record_bytes, widths };
         check(&pool, &spill, options, &random_ops(seed, ROWS, options))
     });
     assert_agrees("join", &|seed, number| {

@@ -1,9 +1,9 @@
 //! Runs a list of operations on a [`Sorter`], and checks its records against a stable sort.
 
-use std::{cmp::Ordering, collections::HashMap, mem};
+use std::{cmp::Ordering, collections::HashMap, mem, task::Waker};
 
 use fastrand::Rng;
-use spillmap::{Error, Map, Pool, Sorter, Spill};
+use spillmap::{BatchError, Error, Fixed, Map, Pool, Sorted, Sorter, Spill, Step};
 
 use crate::{Pair, Rival, Rivals, awkward_rows};
 
@@ -32,6 +32,22 @@ impl Order {
     }
 }
 
+/// Every [`Widths`].
+pub const WIDTHS: [Widths; 5] =
+    [Widths::Variable, Widths::Key1, Widths::Key5Value3, Widths::Key8Value8, Widths::Key32Value41];
+
+/// A row layout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "arbitrary", derive(arbitrary::Arbitrary))]
+#[expect(missing_docs, reason = "the names give the bytes of a key and of a value")]
+pub enum Widths {
+    Variable,
+    Key1,
+    Key5Value3,
+    Key8Value8,
+    Key32Value41,
+}
+
 /// One step. Any list of them is valid: the sorter is finished at its end.
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -41,12 +57,15 @@ pub enum Op {
     Push,
     /// Pushes the queued rows as a batch.
     PushBatch,
-    /// Pushes a map of as many of the queued rows as the pool has room for.
+    /// Pushes a map of as many of the queued rows as the pool has room for. With fixed widths it
+    /// pushes them as columns.
     PushMap,
     /// A rival acts at once.
     Now(Rival),
     /// A rival acts between the cursor's calls, this many records after the previous such act.
     Later(usize, Rival),
+    /// The cursor takes steps of this many bytes, each of which counts as a record for `Later`.
+    Steps(usize),
 }
 
 /// The options of the sorter.
@@ -56,6 +75,8 @@ pub struct Options {
     pub order: Order,
     /// Longer rows must be refused.
     pub max_record_bytes: usize,
+    /// With fixed widths, all rows that are not too long are cut or padded to fit.
+    pub widths: Widths,
 }
 
 /// Runs `ops` on a new sorter.
@@ -69,14 +90,25 @@ pub struct Options {
 /// If an answer or a refusal is wrong, if it fails for another reason once it has started, or if
 /// it goes on after a failure.
 pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result<(), Error> {
+    macro_rules! run {
+        ($builder:expr) => {{
+            let sorter = match options.order {
+                Order::Bytes => $builder.build()?,
+                order => $builder.order(move |a, b| order.compare(a, b)).build()?,
+            };
+            let (rivals, queued, model) = (Rivals::new(pool), vec![], vec![]);
+            Driver { pool, options, sorter, rivals, queued, model, step_bytes: None }.run(ops)
+        }};
+    }
     let builder = Sorter::builder(pool, spill).max_record_bytes(options.max_record_bytes);
-    let sorter = match options.order {
-        Order::Bytes => builder.build()?,
-        order => builder.order(move |a, b| order.compare(a, b)).build()?,
+    let result = match options.widths {
+        Widths::Variable => run!(builder),
+        Widths::Key1 => run!(builder.fixed_width::<1, 0>()),
+        Widths::Key5Value3 => run!(builder.fixed_width::<5, 3>()),
+        Widths::Key8Value8 => run!(builder.fixed_width::<8, 8>()),
+        Widths::Key32Value41 => run!(builder.fixed_width::<32, 41>()),
     };
-    let rivals = Rivals::new(pool);
-    let driver = Driver { pool, options, sorter, rivals, queued: vec![], model: vec![] };
-    driver.run(ops).inspect_err(crate::assert_is_from_store)
+    result.inspect_err(crate::assert_is_from_store)
 }
 
 /// `rows` awkward rows for `options`, pushed in every way, often with rivals.
@@ -95,53 +127,224 @@ pub fn random_ops(seed: u64, rows: usize, options: Options) -> Vec<Op> {
         }
     }
     ops.extend(random.choice(ways).cloned());
+    if random.bool() {
+        ops.push(Op::Steps(1 << random.u32(..16)));
+        let soon = |_| Op::Later(random.usize(..20), Rival::random(random));
+        ops.extend((0..seed % 4 * 10).map(soon));
+    }
     for _ in 0..random.usize(..4) {
         ops.push(Op::Later(random.usize(..=rows / 2), Rival::random(random)));
     }
     ops
 }
 
-struct Driver<'a> {
+/// A sorter of any layout.
+trait Subject: Sized {
+    const WIDTHS: Option<(usize, usize)>;
+    type Cursor;
+
+    fn push(&mut self, row: &Pair) -> Result<(), Error>;
+    fn push_batch(&mut self, rows: &[Pair]) -> Result<(), BatchError>;
+    /// Does an [`Op::PushMap`].
+    fn push_in_bulk(driver: &mut Driver<'_, Self>) -> Result<(), Error>;
+    fn finish(self) -> Result<Self::Cursor, Error>;
+    fn step(cursor: &mut Self::Cursor, bytes: usize) -> Result<Step, Error>;
+    /// Calls `visit` with the next records, of which there are none at the end.
+    fn read(cursor: &mut Self::Cursor, turn: usize, visit: Visit<'_>) -> Result<(), Error>;
+}
+
+type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]);
+
+macro_rules! calls_of_any_layout {
+    () => {
+        fn push(&mut self, (key, value): &Pair) -> Result<(), Error> {
+            Self::push(self, key, value)
+        }
+
+        fn push_batch(&mut self, rows: &[Pair]) -> Result<(), BatchError> {
+            Self::push_batch(self, rows.iter().map(|(key, value)| (key, value)))
+        }
+
+        fn finish(self) -> Result<Self::Cursor, Error> {
+            Self::finish(self)
+        }
+
+        fn step(cursor: &mut Self::Cursor, bytes: usize) -> Result<Step, Error> {
+            cursor.step(bytes, Waker::noop())
+        }
+    };
+}
+
+impl Subject for Sorter {
+    const WIDTHS: Option<(usize, usize)> = None;
+    type Cursor = Sorted;
+
+    calls_of_any_layout!();
+
+    fn push_in_bulk(driver: &mut Driver<'_, Self>) -> Result<(), Error> {
+        driver.push_map()
+    }
+
+    fn read(cursor: &mut Sorted, _: usize, visit: Visit<'_>) -> Result<(), Error> {
+        cursor.next_record()?.into_iter().for_each(|(key, value)| visit(key, value));
+        Ok(())
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize> Subject for Sorter<Fixed<KEY, VALUE>> {
+    const WIDTHS: Option<(usize, usize)> = Some((KEY, VALUE));
+    type Cursor = Sorted<Fixed<KEY, VALUE>>;
+
+    calls_of_any_layout!();
+
+    fn push_in_bulk(driver: &mut Driver<'_, Self>) -> Result<(), Error> {
+        let mut rows = mem::take(&mut driver.queued);
+        rows.retain(|row| driver.fits(row));
+        let keys: Vec<_> = rows.iter().map(|(key, _)| key[..].try_into().unwrap()).collect();
+        let values: Vec<_> = rows.iter().map(|(_, value)| value[..].try_into().unwrap()).collect();
+        let pushed = driver.sorter.push_columns(&keys, &values);
+        driver.settle(rows, pushed.map_err(|stop| stop.error))
+    }
+
+    fn read(cursor: &mut Self::Cursor, turn: usize, visit: Visit<'_>) -> Result<(), Error> {
+        if turn.is_multiple_of(3) {
+            cursor.next_record()?.into_iter().for_each(|(key, value)| visit(key, value));
+        } else if let Some((keys, values)) = cursor.next_columns()? {
+            assert_eq!(keys.len(), values.len());
+            keys.iter().zip(values).for_each(|(key, value)| visit(key, value));
+        }
+        Ok(())
+    }
+}
+
+struct Driver<'a, S> {
     pool: &'a Pool,
     options: Options,
-    sorter: Sorter,
+    sorter: S,
     rivals: Rivals<'a>,
     queued: Vec<Pair>,
     /// The rows that the sorter has taken, in order.
     model: Vec<Pair>,
+    step_bytes: Option<usize>,
 }
 
-impl Driver<'_> {
+impl<S: Subject> Driver<'_, S> {
     fn run(mut self, ops: &[Op]) -> Result<(), Error> {
         for op in ops.iter().chain([&Op::PushBatch]) {
             match *op {
-                Op::Row(ref key, ref value) => self.queued.push((key.clone(), value.clone())),
+                Op::Row(ref key, ref value) => self.queue(key.clone(), value.clone()),
                 Op::Push => self.push_each()?,
                 Op::PushBatch => self.push_batch()?,
-                Op::PushMap => self.push_map()?,
+                Op::PushMap => S::push_in_bulk(&mut self)?,
                 Op::Now(rival) => self.rivals.act(rival),
                 Op::Later(records, rival) => self.rivals.plan(records, rival),
+                Op::Steps(bytes) => self.step_bytes = Some(bytes),
             }
         }
         self.read()
     }
 
+    fn queue(&mut self, mut key: Vec<u8>, mut value: Vec<u8>) {
+        if let Some((key_width, value_width)) = S::WIDTHS
+            && key.len() + value.len() <= self.options.max_record_bytes
+        {
+            // The empty key becomes all zeros, and one that starts with a byte of ones all ones.
+            if key.first() == Some(&0xff) {
+                key = vec![0xff; key_width];
+            }
+            key.resize(key_width, 0);
+            value.resize(value_width, 0);
+        }
+        self.queued.push((key, value));
+    }
+
+    fn fits(&self, (key, value): &Pair) -> bool {
+        match S::WIDTHS {
+            Some(widths) => (key.len(), value.len()) == widths,
+            None => key.len() + value.len() <= self.options.max_record_bytes,
+        }
+    }
+
     fn push_each(&mut self) -> Result<(), Error> {
         mem::take(&mut self.queued).into_iter().try_for_each(|row| {
-            let pushed = self.sorter.push(&row.0, &row.1);
+            let pushed = self.sorter.push(&row);
             self.settle([row], pushed)
         })
     }
 
     fn push_batch(&mut self) -> Result<(), Error> {
         let mut rest = mem::take(&mut self.queued).into_iter();
-        while let Err(stop) = self.sorter.push_batch(rest.as_slice().iter().map(|(k, v)| (k, v))) {
+        while let Err(stop) = self.sorter.push_batch(rest.as_slice()) {
             self.settle(rest.by_ref().take(stop.applied), Ok(()))?;
             self.settle(rest.next(), Err(stop.error))?;
         }
         self.settle(rest, Ok(()))
     }
 
+    /// Checks the result of pushing `rows` at once, and adds them to the model if they were taken.
+    fn settle(
+        &mut self,
+        rows: impl IntoIterator<Item = Pair>,
+        pushed: Result<(), Error>,
+    ) -> Result<(), Error> {
+        let rows: Vec<_> = rows.into_iter().collect();
+        match pushed {
+            Ok(()) => {
+                assert!(rows.iter().all(|row| self.fits(row)), "it does not fit");
+                self.model.extend(rows);
+            }
+            Err(error @ (Error::RecordTooLarge { .. } | Error::WrongWidth { .. })) => {
+                assert!(!rows.iter().all(|row| self.fits(row)), "it fits");
+                assert_eq!(matches!(error, Error::WrongWidth { .. }), S::WIDTHS.is_some());
+            }
+            Err(error) => {
+                let again = self.sorter.push(&Pair::default());
+                assert_eq!(again, Err(error), "the failure did not latch");
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn read(self) -> Result<(), Error> {
+        let Self { sorter, options, mut model, mut rivals, step_bytes, .. } = self;
+        model.sort_by(|a, b| options.order.compare(&a.0, &b.0));
+        let (mut cursor, mut position, mut ends) = (sorter.finish()?, 0, 0);
+        let mut take_turn = |cursor: &mut S::Cursor, turn| {
+            while let Some(bytes) = step_bytes
+                && S::step(cursor, bytes)? == Step::Working
+            {
+                rivals.after_result();
+            }
+            let before = position;
+            S::read(cursor, turn, &mut |key, value| {
+                // First, since the record must outlive whatever a rival does.
+                rivals.after_result();
+                let expected = model.get(position).map(|(key, value)| (&key[..], &value[..]));
+                assert_eq!(Some((key, value)), expected, "record {position}");
+                position += 1;
+            })?;
+            if position == before {
+                assert_eq!(position, model.len(), "the answer is short");
+                rivals.after_result();
+                ends += 1;
+            }
+            Ok(ends < 2)
+        };
+        for turn in 0.. {
+            let goes_on = take_turn(&mut cursor, turn).inspect_err(|&error: &Error| {
+                let again = S::read(&mut cursor, turn, &mut |_, _| {});
+                assert_eq!(again, Err(error), "the failure did not latch");
+            });
+            if !goes_on? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Driver<'_, Sorter> {
     fn push_map(&mut self) -> Result<(), Error> {
         let Ok(mut map) = Map::new(self.pool) else { return Ok(()) };
         let fitting = self.queued.iter().take_while(|(key, value)| map.append(key, value).is_ok());
@@ -160,44 +363,5 @@ impl Driver<'_> {
         }
         rows.sort_by_cached_key(|(key, _)| places[key]);
         self.settle(rows, pushed)
-    }
-
-    /// Checks the result of pushing `rows` at once, and adds them to the model if they were taken.
-    fn settle(
-        &mut self,
-        rows: impl IntoIterator<Item = Pair>,
-        pushed: Result<(), Error>,
-    ) -> Result<(), Error> {
-        let fits = |(key, value): &Pair| key.len() + value.len() <= self.options.max_record_bytes;
-        let mut rows = rows.into_iter();
-        match pushed {
-            Ok(()) => self.model.extend(rows.inspect(|row| assert!(fits(row), "it is too long"))),
-            Err(Error::RecordTooLarge { .. }) => assert!(rows.any(|row| !fits(&row)), "it fits"),
-            Err(error) => {
-                assert_eq!(self.sorter.push(b"", b""), Err(error), "the failure did not latch");
-                return Err(error);
-            }
-        }
-        Ok(())
-    }
-
-    fn read(mut self) -> Result<(), Error> {
-        self.model.sort_by(|a, b| self.options.order.compare(&a.0, &b.0));
-        let mut sorted = self.sorter.finish()?;
-        let expected = self.model.iter().map(|(key, value)| Some((&key[..], &value[..])));
-        for (position, expected) in expected.chain([None, None]).enumerate() {
-            match sorted.next_record() {
-                Ok(record) => {
-                    // First, since the record must outlive whatever a rival does.
-                    self.rivals.after_result();
-                    assert_eq!(record, expected, "record {position}");
-                }
-                Err(error) => {
-                    assert_eq!(sorted.next_record(), Err(error), "the failure did not latch");
-                    return Err(error);
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -50,7 +50,7 @@ pub(super) struct Storage<L: Grouped> {
     pub(super) partitions: Boxed<Partitioner<L, 1>>,
     /// Reads a partition. Its buffer also carries rows to and from the sort.
     pub(super) reader: PartitionReader<L>,
-    pub(super) sort: Boxed<ExternalSort>,
+    pub(super) sort: Boxed<ExternalSort<L>>,
     pub(super) scratch: Scratch,
     pub(super) results: Results<L>,
     pub(super) sibling: Option<Sibling>,
@@ -82,7 +82,7 @@ impl<L: Grouped> Storage<L> {
             L::Table::reserve(sizing),
             Partitioner::<L, 1>::reserve(sizing, partition_slots(sizing)),
             sizing.buffer_bytes,
-            ExternalSort::reserve(sizing),
+            ExternalSort::<L>::reserve(sizing),
             sizing.record,
             Results::<L>::reserve(sizing),
         ];

@@ -13,7 +13,6 @@ use crate::{
     block::Frame,
     error::{Error, Failure, Result, check_record},
     map::KeyHasher,
-    memory::Request,
     operator::{Budget, Enlarge},
 };
 
@@ -21,8 +20,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     /// Moves the reader's whole rows to the sort, as states, while `budget` lasts.
     #[inline(never)]
     pub(super) fn sort_rows(&mut self, budget: &mut Budget) -> Result<()> {
+        self.adapt_to_load(self.storage.sort.load());
         let Storage { reader, sort, scratch, partitions, sizing, .. } = &mut *self.storage;
-        while let Some(mut row) = reader.frames_mut().pop() {
+        while let Some((mut row, end)) = reader.frames().at(0) {
             if L::WIDTHS.is_none() && !row.is_state {
                 check_record(row.key, row.value, sizing.record)?;
                 let mut state = State::in_scratch(scratch, row.key.len(), 0);
@@ -30,35 +30,33 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
                 let len = state.len();
                 row.value = scratch.state(row.key.len(), len);
             }
-            budget.spend(row.record_bytes());
-            sort.push(row, Request::Optional, &mut partitions.coder)?;
+            if !sort.push(row, &mut partitions.coder, budget)? {
+                break;
+            }
+            reader.frames_mut().skip(end);
         }
         Ok(())
     }
 
-    /// Fills the reader's empty buffer with sorted states. Returns `false` at their end.
+    /// Reads sorted states to the reader's buffer, if that is empty. Returns `true` at their end.
+    #[inline(always)]
     fn read_sorted(&mut self, budget: &mut Budget) -> Result<bool> {
-        let Storage { reader, sort, partitions, sizing, .. } = &mut *self.storage;
+        let Storage { reader, sort, partitions, .. } = &mut *self.storage;
         let rows = reader.frames_mut();
-        rows.clear();
-        while rows.len() < sizing.block
-            && let Some(row) = sort.next(&mut partitions.coder)?
-        {
-            L::check_widths(row.key, row.value)?;
-            rows.push_within_capacity(row)?;
+        if !rows.is_empty() {
+            return Ok(false);
         }
-        budget.spend(rows.len());
-        Ok(!rows.is_empty())
+        rows.clear();
+        Ok(sort.read(rows, &mut partitions.coder, budget)? && rows.is_empty())
     }
 
     #[inline(always)]
     pub(super) fn give_from_sort(&mut self, budget: &mut Budget) -> Result<(), Failure> {
-        let has_ended = self.storage.reader.frames().is_empty() && !self.read_sorted(budget)?;
+        let has_ended = self.read_sorted(budget)?;
         if let Some(bytes) = self.merge_neighbours(has_ended)? {
             // If this is refused, the next call goes on from the same state.
             self.admit_record(bytes)?;
         } else if has_ended {
-            self.storage.sort.reset();
             self.stage = Stage::NextPartition;
         }
         Ok(())

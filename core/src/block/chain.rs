@@ -117,7 +117,7 @@ impl ChainWriter {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct ChainReader {
     /// What is left of the run: `first` is its next block.
     rest: Run,
@@ -129,7 +129,20 @@ pub(crate) struct ChainReader {
 
 impl ChainReader {
     pub(crate) fn new(run: Run) -> Self {
-        Self { rest: run, sequence: 0, guess: 0, has_more: run.bytes > 0 }
+        Self::at(run, 0)
+    }
+
+    /// Goes on from a [`position`](Self::position).
+    pub(super) fn at(rest: Run, sequence: u64) -> Self {
+        Self { rest, sequence, guess: 0, has_more: rest.bytes > 0 }
+    }
+
+    pub(super) fn position(&self) -> (Run, u64) {
+        (self.rest, self.sequence)
+    }
+
+    pub(crate) fn bytes_left(&self) -> u64 {
+        self.rest.bytes
     }
 
     pub(crate) fn has_more(&self) -> bool {
@@ -145,7 +158,7 @@ impl ChainReader {
     ) -> Result<usize> {
         let position = self.rest.first;
         let most = coder.padded_len(self.rest.bytes.min(coder.max_payload() as u64) as usize);
-        let guess = if self.sequence == 0 { most } else { self.guess.min(most) };
+        let guess = if self.guess == 0 { most } else { self.guess.min(most) };
         let len = fetch(coder, tape, position, guess)?;
         self.guess = if len < self.guess / 2 { len } else { self.guess.max(len) };
 

@@ -125,26 +125,24 @@ impl<L: Layout> FrameBuffer<L> {
         L::write(frame, &mut self.page[self.end..]).map(|len| self.end += len).is_some()
     }
 
+    /// The bytes that can still be appended.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.page.len() - self.end
+    }
+
+    /// Appends the bytes that `fill` puts at the start of the room, and returns their number.
+    #[inline(always)]
+    pub(crate) fn append(&mut self, fill: impl FnOnce(&mut [u8]) -> usize) -> usize {
+        let len = fill(&mut self.page[self.end..]);
+        self.end += len;
+        len
+    }
+
     /// Appends a frame that must fit, unless the store has forged one longer than any record.
     #[inline(always)]
     pub(crate) fn push_within_capacity(&mut self, frame: Frame<'_>) -> Result<()> {
         verify(self.push(frame), "a record is too long")
-    }
-
-    /// A cursor's step: the next key and value, after `refill` if there is none. What a refill
-    /// that fails or unwinds has left is dropped, so that the next call meets the failure again.
-    #[inline(always)]
-    pub(crate) fn pop_or_refill(
-        &mut self,
-        refill: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Option<(&[u8], &[u8])>> {
-        if self.is_empty() {
-            let mut taken = core::mem::take(self);
-            let refilled = refill(&mut taken);
-            *self = taken;
-            refilled.inspect_err(|_| self.clear())?;
-        }
-        Ok(self.pop().map(|frame| (frame.key, frame.value)))
     }
 
     /// Appends the bytes that `fill` puts at the start of the free space.

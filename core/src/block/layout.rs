@@ -26,6 +26,9 @@ pub(crate) trait Layout: Send + Sync + 'static {
 
     /// The frame at the start of `bytes` and what follows it, if it is there whole.
     fn read(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])>;
+
+    /// The key and the whole length of the frame at the start of `bytes`, if its key is there.
+    fn head(bytes: &[u8]) -> Option<(&[u8], usize)>;
 }
 
 /// The default row layout: keys and values of any length.
@@ -80,6 +83,19 @@ impl Layout for Variable {
         let (value, rest) = rest.split_at_checked(value_len)?;
         Some((Frame { key, value, is_state: second & 1 == 1 }, rest))
     }
+
+    #[inline(always)]
+    fn head(bytes: &[u8]) -> Option<(&[u8], usize)> {
+        let (&[first, second], rest) = bytes.split_first_chunk()?;
+        if first != LONG {
+            let key = rest.get(..first.into())?;
+            return Some((key, SHORT_HEADER + key.len() + usize::from(second >> 1)));
+        }
+        let (lengths, rest) = rest.split_at_checked(Frame::MAX_HEADER - SHORT_HEADER)?;
+        let length = |at| u32::from_le_bytes(array_at(lengths, at)) as usize;
+        let key = rest.get(..length(0))?;
+        Some((key, (Frame::MAX_HEADER + key.len()).saturating_add(length(4))))
+    }
 }
 
 /// The row layout for keys of `KEY` bytes, from 1 to 32, and values or states of `VALUE` bytes.
@@ -116,5 +132,10 @@ impl<const KEY: usize, const VALUE: usize> Layout for Fixed<KEY, VALUE> {
     fn read(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])> {
         let (row, rest) = bytes.split_at_checked(KEY + VALUE)?;
         Some((Frame::new(&row[..KEY], &row[KEY..]), rest))
+    }
+
+    #[inline(always)]
+    fn head(bytes: &[u8]) -> Option<(&[u8], usize)> {
+        Some((bytes.get(..KEY)?, KEY + VALUE))
     }
 }

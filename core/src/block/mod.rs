@@ -45,7 +45,7 @@ mod store;
 mod stream;
 mod tape;
 
-pub(crate) use chain::Run;
+pub(crate) use chain::{ChainReader, Run};
 #[cfg(feature = "encrypt")]
 pub use cipher::EncryptionKey;
 pub(crate) use codec::{Codec, CodecOptions};
@@ -59,7 +59,7 @@ pub(crate) use queues::Queues;
 pub(crate) use run::{Output, RunReader, RunWriter};
 pub(crate) use secrecy::Secrecy;
 pub use spill::{Spill, SpillBuilder};
-pub(crate) use stack::{NewRun, RunStack};
+pub(crate) use stack::{Resume, RunStack, Top};
 pub use store::{Exclusive, ExclusiveStore, SpillStore, StoreError, StoreId, StoreLayout};
 pub(crate) use stream::Stream;
 pub use stream::{Sink, Source};

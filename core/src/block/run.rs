@@ -55,22 +55,45 @@ impl RunWriter {
         output: &mut Output<'_>,
     ) -> Result<()> {
         let (header, header_len) = L::header(frame);
-        for mut part in [&header[..header_len], frame.key, frame.value] {
-            while let Some((piece, rest)) = part.split_at_checked(buffer.len() - self.filled) {
-                buffer[self.filled..].copy_from_slice(piece);
-                self.filled = buffer.len();
-                self.flush(buffer, output)?;
-                // Whole blocks of a long record skip the buffer, which may be a small one.
-                let direct;
-                (direct, part) =
-                    rest.split_at(rest.len() - rest.len() % output.coder.max_payload());
-                if !direct.is_empty() {
-                    self.chain.write(output.coder, output.tape, direct)?;
-                }
-            }
-            buffer[self.filled..][..part.len()].copy_from_slice(part);
-            self.filled += part.len();
+        for part in [&header[..header_len], frame.key, frame.value] {
+            self.write(buffer, part, output)?;
         }
+        Ok(())
+    }
+
+    /// Appends the bytes that `fill` puts at the start of the buffer's free space.
+    #[inline(always)]
+    pub(crate) fn extend(
+        &mut self,
+        buffer: &mut [u8],
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> usize {
+        let len = fill(&mut buffer[self.filled..]);
+        self.filled += len;
+        len
+    }
+
+    /// Appends any number of bytes.
+    #[inline(always)]
+    pub(crate) fn write(
+        &mut self,
+        buffer: &mut [u8],
+        mut part: &[u8],
+        output: &mut Output<'_>,
+    ) -> Result<()> {
+        while let Some((piece, rest)) = part.split_at_checked(buffer.len() - self.filled) {
+            buffer[self.filled..].copy_from_slice(piece);
+            self.filled = buffer.len();
+            self.flush(buffer, output)?;
+            // Whole blocks of a long record skip the buffer, which may be a small one.
+            let direct;
+            (direct, part) = rest.split_at(rest.len() - rest.len() % output.coder.max_payload());
+            if !direct.is_empty() {
+                self.chain.write(output.coder, output.tape, direct)?;
+            }
+        }
+        buffer[self.filled..][..part.len()].copy_from_slice(part);
+        self.filled += part.len();
         Ok(())
     }
 

@@ -5,97 +5,105 @@
 //! | link, rows | link, rows | link, rows |
 //!   ^------------'  ^---------'  ^-------- top
 //! ```
+//!
+//! A popped run stays on the tape until `free_popped`, so popping can be undone. A run that has
+//! been read in part is put back as a link alone, which also says where to resume.
 
-use super::{Coder, Frame, Output, Run, RunReader, RunWriter, Spill, Tape, Variable};
+use super::{ChainReader, Coder, Frame, Layout, Output, Run, RunWriter, Spill, Tape, Variable};
 use crate::{
     bytes::array_at,
-    error::{Error, Result},
+    error::{Error, Result, verify},
+    map::MAX_RECORD_BYTES,
     memory::Pool,
 };
 
-const LINK_BYTES: usize = 24;
+/// A link has five words of a [`Top`], and five of a [`Resume`].
+const LINK_WORDS: usize = 10;
+
+/// All that a stack keeps in memory.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Top {
+    pub(crate) run: Run,
+    /// The longest key in the run, which a reader's buffer must hold.
+    pub(crate) longest_key: usize,
+    /// The end of the part of the tape that this run and those below it need.
+    live_end: u64,
+    /// The number of runs.
+    pub(crate) len: u64,
+}
+
+/// The rest of a run: what `chain` gives after `skip` bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Resume {
+    pub(crate) chain: ChainReader,
+    pub(crate) skip: usize,
+}
 
 pub(crate) struct RunStack {
-    tape: Tape,
-    top: Run,
-    len: u64,
-    /// The end of the runs that have not been popped.
-    live_end: u64,
-}
-
-/// The run that is being written on top of a [`RunStack`].
-pub(crate) struct NewRun<'a> {
-    writer: RunWriter,
-    buffer: &'a mut [u8],
-    output: Output<'a>,
-}
-
-impl NewRun<'_> {
-    #[inline(always)]
-    pub(crate) fn push(&mut self, frame: Frame<'_>) -> Result<()> {
-        self.writer.push::<Variable>(self.buffer, frame, &mut self.output)
-    }
-
-    /// The coder is idle between pushes, so a merge reads its inputs with it.
-    pub(crate) fn coder(&mut self) -> &mut Coder {
-        self.output.coder
-    }
+    pub(crate) tape: Tape,
+    /// Putting back an earlier value undoes the pops since then, if they have not been freed.
+    pub(crate) top: Top,
 }
 
 impl RunStack {
+    /// The most bytes of a link. It is a frame of the [`Variable`] layout, whatever the rows are.
+    pub(crate) const LINK_BYTES: usize = Frame::MAX_HEADER + LINK_WORDS * size_of::<u64>();
+
     pub(crate) fn new(pool: &Pool, spill: &Spill) -> Result<Self> {
-        Ok(Self { tape: Tape::new(pool, spill)?, top: Run::default(), len: 0, live_end: 0 })
+        Ok(Self { tape: Tape::new(pool, spill)?, top: Top::default() })
     }
 
-    pub(crate) fn len(&self) -> u64 {
-        self.len
+    /// Starts the next run in `buffer`. With `resume` it stands for the rest of a popped run.
+    #[inline(never)]
+    pub(crate) fn start(&self, buffer: &mut [u8], resume: Option<Resume>) -> RunWriter {
+        let Top { run, longest_key, live_end, .. } = self.top;
+        let Resume { chain, skip } = resume.unwrap_or_default();
+        let (rest, sequence) = chain.position();
+        let link = [
+            [run.first, run.stream, run.bytes, longest_key as u64, live_end],
+            [rest.first, rest.stream, rest.bytes, sequence, skip as u64],
+        ]
+        .map(|words| words.map(u64::to_le_bytes));
+        let (mut writer, link) = (RunWriter::default(), link.as_flattened().as_flattened());
+        let fits = writer.try_push::<Variable>(buffer, Frame::new(link, &[]));
+        debug_assert!(fits, "the shortest block holds a link");
+        writer
     }
 
-    /// The tape that popped runs are read from.
-    pub(crate) fn tape(&self) -> &Tape {
-        &self.tape
-    }
-
-    /// Pushes the run that `write` makes, through `buffer`.
+    /// Ends the run that `start` has begun, and makes it the top.
     pub(crate) fn push(
         &mut self,
         coder: &mut Coder,
-        buffer: &mut [u8],
-        write: impl FnOnce(&mut NewRun<'_>) -> Result<()>,
+        writer: &mut RunWriter,
+        buffer: &[u8],
+        longest_key: usize,
     ) -> Result<()> {
-        let mut link = [0; LINK_BYTES];
-        let words = [self.top.first, self.top.stream, self.top.bytes];
-        link.as_chunks_mut().0.copy_from_slice(&words.map(u64::to_le_bytes));
-
-        let output = Output { coder, tape: &mut self.tape };
-        let mut run = NewRun { writer: RunWriter::default(), buffer, output };
-        run.push(Frame::new(&link, &[]))?;
-        write(&mut run)?;
-        self.top = run.writer.finish(run.buffer, &mut run.output)?;
-        self.len += 1;
-        self.live_end = self.tape.end();
+        let run = writer.finish(buffer, &mut Output { coder, tape: &mut self.tape })?;
+        self.top = Top { run, longest_key, live_end: self.tape.end(), len: self.top.len + 1 };
         Ok(())
     }
 
-    /// Opens the top run in `reader`. Its space stays until `free_popped`.
-    pub(crate) fn pop(
-        &mut self,
-        coder: &mut Coder,
-        reader: &mut RunReader<Variable>,
-    ) -> Result<()> {
-        reader.open(self.top);
-        reader.fill(coder, &self.tape)?;
-        let link = reader.frames.pop().map(|frame| frame.key).filter(|key| key.len() == LINK_BYTES);
-        let link = link.ok_or(Error::BlockCorrupt { reason: "bad link" })?;
-        let word = |offset| u64::from_le_bytes(array_at(link, offset));
-        self.live_end = self.top.first;
-        self.top = Run { first: word(0), stream: word(8), bytes: word(16) };
-        self.len -= 1;
-        Ok(())
+    /// Pops the top run, whose first `bytes` have been read. Returns the length of its link, and
+    /// where its rows are if they do not follow that.
+    #[inline(never)]
+    pub(crate) fn pop(&mut self, bytes: &[u8]) -> Result<(usize, Option<Resume>)> {
+        let (Frame { key: link, .. }, rows) = Variable::read(bytes)
+            .filter(|(link, _)| link.key.len() == LINK_WORDS * size_of::<u64>())
+            .ok_or(Error::BlockCorrupt { reason: "bad link" })?;
+        let word = |number: usize| u64::from_le_bytes(array_at(link, number * size_of::<u64>()));
+        let run = |at| Run { first: word(at), stream: word(at + 1), bytes: word(at + 2) };
+        let (longest_key, live_end, skip) = (word(3), word(4), word(9));
+        let is_sound = longest_key <= MAX_RECORD_BYTES as u64 && live_end <= self.top.live_end;
+        verify(is_sound && skip <= word(7), "bad link")?;
+
+        let (longest_key, len) = (longest_key as usize, self.top.len - 1);
+        self.top = Top { run: run(0), longest_key, live_end, len };
+        let resume = Resume { chain: ChainReader::at(run(5), word(8)), skip: skip as usize };
+        Ok((bytes.len() - rows.len(), resume.chain.has_more().then_some(resume)))
     }
 
-    /// Gives the store back the space of the runs that have been popped.
+    /// Gives the store back the space of popped runs, and of a run that was begun and not pushed.
     pub(crate) fn free_popped(&mut self) {
-        self.tape.truncate(self.live_end);
+        self.tape.truncate(self.top.live_end);
     }
 }

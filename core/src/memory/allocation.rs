@@ -108,6 +108,18 @@ pub(crate) unsafe trait Plain: Copy {}
 // SAFETY: it is an integer.
 unsafe impl Plain for u64 {}
 
+// SAFETY: it is an integer.
+unsafe impl Plain for u16 {}
+
+/// The part of a page that `bytes` is, as an array. It must start at a multiple of `T`'s size.
+#[inline]
+pub(crate) fn cast_mut<T: Plain>(bytes: &mut [u8]) -> &mut [T] {
+    // SAFETY: any bytes are a `T`, and a `T` has no padding to leave bytes uninitialized.
+    let (before, items, _) = unsafe { bytes.align_to_mut() };
+    debug_assert!(before.is_empty());
+    items
+}
+
 #[repr(align(64))]
 struct CacheLine;
 

@@ -56,7 +56,7 @@ mod vec;
 
 pub use account::Usage;
 pub use allocation::Page;
-pub(crate) use allocation::Plain;
+pub(crate) use allocation::{Plain, cast_mut};
 pub use backend::{Backend, set_backend_finder};
 #[cfg(feature = "lz4")]
 pub(crate) use blank::{Blank, BlankBox};

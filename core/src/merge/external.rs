@@ -1,37 +1,58 @@
-//! An external sort: a buffer that is spilled as sorted runs, and read back in order.
+//! The external sort's state, its reserve, and how it gives memory back.
 
-use core::mem;
+use core::marker::PhantomData;
 
-use super::{Order, SortBuffer, merger::Merger, words::SortedWords};
+use super::{
+    merger::Merge,
+    order::Order,
+    piece::{OpenPiece, bytes_for_scratch},
+    plan::{MIN_FAN_IN, Plan, Planner},
+    runs::Runs,
+    sources::Sources,
+};
 use crate::{
-    block::{Coder, Frame, Spill},
+    block::{Coder, Frame, Layout, RunStack, Spill, Tape},
     error::Result,
     memory::{Boxed, Page, Pool, Request},
-    operator::Sizing,
+    operator::{Budget, Sizing},
 };
 
-enum Stage {
-    /// The buffer is not sorted, and no merge has begun.
-    Filling,
-    /// Nothing was spilled, so the buffer itself is read.
-    ReadingBuffer(SortedWords),
-    Merging,
+/// A stable sort of any number of rows. Its calls take a coder, so that an operator needs only one.
+pub(crate) struct ExternalSort<L> {
+    pub(super) runs: Boxed<Runs>,
+    /// The readers of `merge`, the sorted pieces from oldest to newest, a place for the open piece,
+    /// and then empty pages that are kept for later pieces.
+    pub(super) sources: Boxed<Sources>,
+    /// How many of the sources are sorted pieces.
+    pub(super) pieces: usize,
+    pub(super) open: OpenPiece,
+    pub(super) load: usize,
+    /// For sorting a piece. While it is empty, a buffer of the reserve serves.
+    pub(super) scratch: Page,
+    /// The length of a new piece, which the scratch space is enough for.
+    pub(super) piece_bytes: usize,
+    /// What `piece_bytes` is with the reserve alone.
+    first_piece_bytes: usize,
+    pub(super) merge: Option<Merge>,
+    pub(super) planner: Planner,
+    pub(crate) order: Order,
+    /// What a block takes beside its payload.
+    block_overhead: usize,
+    pub(super) pool: Pool,
+    layout: PhantomData<L>,
 }
 
-/// Its calls take a coder, so that an operator needs only one.
-pub(crate) struct ExternalSort {
-    pub(crate) buffer: SortBuffer,
-    /// Collects a block of the run that is being written.
-    block: Page,
-    merger: Boxed<Merger>,
-    order: Order,
-    stage: Stage,
-    pool: Pool,
+/// The bytes of a buffer for reading blocks of up to `block` bytes, with keys of up to `key`.
+pub(super) fn reader_bytes(block: usize, key: usize) -> usize {
+    block + RunStack::LINK_BYTES.max(Frame::MAX_HEADER + key)
 }
 
-impl ExternalSort {
+impl<L: Layout> ExternalSort<L> {
     pub(crate) fn reserve(sizing: &Sizing) -> usize {
-        [size_of::<Self>(), sizing.table_bytes, sizing.block, Merger::reserve(sizing)].iter().sum()
+        let boxes = size_of::<Self>() + size_of::<Runs>() + size_of::<Sources>();
+        let readers =
+            MIN_FAN_IN * (Sources::BYTES_EACH + reader_bytes(sizing.block, sizing.record));
+        [boxes, 2 * Tape::BYTES, sizing.block, readers].iter().sum()
     }
 
     #[inline(never)]
@@ -41,112 +62,102 @@ impl ExternalSort {
         sizing: &Sizing,
         order: Order,
     ) -> Result<Boxed<Self>> {
+        let block_overhead = spill.codec().overhead();
+        let runs = Runs::new(pool, spill, sizing.block - block_overhead)?;
+        let sources = Sources::new(pool, reader_bytes(sizing.block, sizing.record))?;
+        let first_piece_bytes = first_piece_bytes(sizing, block_overhead);
         let sort = Self {
-            merger: Merger::new(pool, spill, sizing)?,
-            buffer: SortBuffer::new(sizing.table(pool)?, pool),
-            block: pool.page(sizing.block - spill.codec().overhead())?,
+            runs,
+            sources,
+            pieces: 0,
+            load: 0,
+            open: OpenPiece::default(),
+            scratch: Page::default(),
+            piece_bytes: first_piece_bytes,
+            first_piece_bytes,
+            merge: None,
+            planner: Planner::NEW,
             order,
-            stage: Stage::Filling,
+            block_overhead,
             pool: pool.clone(),
+            layout: PhantomData,
         };
         Boxed::new(pool, sort)
     }
 
+    /// Makes the reserve as large as `sizing` says. It may be called between any two calls.
     pub(crate) fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
-        self.merger.grow(sizing, request)
-    }
-
-    /// Adds a record. If the buffer cannot grow by `request`, it is spilled first.
-    #[inline]
-    pub(crate) fn push(
-        &mut self,
-        frame: Frame<'_>,
-        request: Request,
-        coder: &mut Coder,
-    ) -> Result<()> {
-        debug_assert!(matches!(self.stage, Stage::Filling), "input has ended");
-        self.buffer.push(frame.key, frame.value, request).or_else(|_| self.overflow(frame, coder))
-    }
-
-    #[cold]
-    fn overflow(&mut self, frame: Frame<'_>, coder: &mut Coder) -> Result<()> {
-        self.spill_buffer(coder)?;
-        // Other consumers have just been asked, so these requests take only what is free.
-        let pushed = self.buffer.push(frame.key, frame.value, Request::IfFree).or_else(|_| {
-            // The pages that were kept for reuse may all be too small for this record.
-            self.buffer.shrink();
-            self.buffer.push(frame.key, frame.value, Request::IfFree)
-        });
-        // A record that not even an empty buffer can hold becomes a run of its own.
-        let bytes = frame.record_bytes();
-        pushed.or_else(|_| self.merger.add_run(coder, &mut self.block, bytes, |r| r.push(frame)))
-    }
-
-    /// Writes what the buffer has not given out yet as a run, and empties it for reuse.
-    #[inline(always)] // So that sorting and writing are side by side on the stack.
-    fn spill_buffer(&mut self, coder: &mut Coder) -> Result<()> {
-        if self.buffer.is_empty() {
-            return Ok(());
-        }
-        let sorted = match mem::replace(&mut self.stage, Stage::Filling) {
-            Stage::ReadingBuffer(rest) => rest,
-            _ => SortedWords::sort(&mut self.buffer, &self.order),
-        };
-        self.write_run(sorted, coder)
-    }
-
-    #[inline(never)]
-    fn write_run(&mut self, mut sorted: SortedWords, coder: &mut Coder) -> Result<()> {
-        self.merger.add_run(coder, &mut self.block, self.buffer.records.largest(), |run| {
-            while let Some(frame) = sorted.next(&self.buffer) {
-                run.push(frame)?;
-            }
-            Ok(())
-        })?;
-        self.buffer.clear();
+        let (pool, bytes) = (&self.pool, reader_bytes(sizing.block, sizing.record));
+        let mut buffers = self.sources.reserve_pages().chain(self.open.reserve_page());
+        buffers.try_for_each(|page| page.grow(pool, bytes, request))?;
+        // Last, since the readers must hold the blocks that are written through it.
+        self.runs.buffer.grow(pool, sizing.block - self.block_overhead, request)?;
+        self.first_piece_bytes = first_piece_bytes(sizing, self.block_overhead);
         Ok(())
     }
 
-    /// Frees `bytes` from the pages that were kept for reuse, or else frees the whole buffer.
+    pub(crate) fn is_empty(&self) -> bool {
+        let has_pieces = self.pieces > 0 || self.open.is_open();
+        !has_pieces && self.merge.is_none() && self.runs.counts() == [0; 2]
+    }
+
+    /// The bytes of the pieces that have been sorted so far.
+    pub(crate) fn load(&self) -> usize {
+        self.load
+    }
+
+    /// Frees about `bytes`, or all but the reserve. It asks for no memory.
     #[inline(always)]
     pub(crate) fn give_up(&mut self, bytes: usize, coder: &mut Coder) -> Result<()> {
-        let before = self.pool.held();
-        self.buffer.records.trim();
-        if before.saturating_sub(self.pool.held()) < bytes {
-            self.spill_buffer(coder)?;
-            self.buffer.shrink();
-        }
-        Ok(())
-    }
-
-    /// The next record in order. The first call ends the filling.
-    #[inline]
-    pub(crate) fn next(&mut self, coder: &mut Coder) -> Result<Option<Frame<'_>>> {
-        if matches!(self.stage, Stage::Filling) {
-            self.start_reading(coder)?;
-        }
-        match &mut self.stage {
-            Stage::ReadingBuffer(sorted) => Ok(sorted.next(&self.buffer)),
-            _ => self.merger.next(coder, &self.order),
+        let goal = self.pool.held().saturating_sub(bytes);
+        loop {
+            // A spill that a step has left unfinished, and then the one that is started below.
+            if self.merge.as_ref().is_some_and(|merge| merge.plan == Plan::SPILL) {
+                self.advance(None, coder, &mut { Budget::UNLIMITED })?;
+            }
+            if !self.free_or_start_spill(goal, coder)? {
+                return Ok(());
+            }
         }
     }
 
-    #[cold]
-    fn start_reading(&mut self, coder: &mut Coder) -> Result<()> {
-        if self.merger.run_count() == 0 {
-            self.stage = Stage::ReadingBuffer(SortedWords::sort(&mut self.buffer, &self.order));
-            return Ok(());
+    /// Frees what costs no rewriting, while more than `goal` is held. Returns `true` if that is
+    /// not enough, and it has started a spill.
+    #[inline(always)]
+    fn free_or_start_spill(&mut self, goal: usize, coder: &mut Coder) -> Result<bool> {
+        self.free_kept_pages();
+        let is_in_reserve = self.sources.are_in_reserve() && !self.open.is_beyond_reserve();
+        if self.pool.held() <= goal || (is_in_reserve && self.scratch.is_empty()) {
+            return Ok(false);
         }
-        self.spill_buffer(coder)?;
-        self.buffer.shrink();
-        self.stage = Stage::Merging;
-        self.merger.start(coder, &mut self.block, &self.order)
+        self.stop_merge(coder)?;
+        self.close_piece(&mut { Budget::UNLIMITED });
+        let excess = self.pool.held().saturating_sub(goal);
+        if self.pieces == 0 {
+            self.free_for_input();
+        } else if excess > 0 {
+            self.start_spill(excess);
+        }
+        Ok(self.merge.is_some())
     }
 
-    /// Frees what reading used, once it has ended, and lets the buffer be filled again.
-    pub(crate) fn reset(&mut self) {
-        self.buffer.shrink();
-        self.merger.end();
-        self.stage = Stage::Filling;
+    pub(super) fn free_kept_pages(&mut self) {
+        let readers = self.merge.as_ref().map_or(0, |merge| merge.plan.readers());
+        let in_use = readers + self.pieces + usize::from(self.open.is_open());
+        self.sources.remove_from(in_use);
     }
+
+    /// Frees what only more input would need.
+    pub(super) fn free_for_input(&mut self) {
+        debug_assert!(self.merge.is_none() && !self.open.is_open());
+        self.free_kept_pages();
+        (self.scratch, self.piece_bytes) = (Page::default(), self.first_piece_bytes);
+        self.sources.shrink();
+    }
+}
+
+/// A piece that a buffer of the reserve is scratch space for, and that is spilled as one block.
+fn first_piece_bytes(sizing: &Sizing, block_overhead: usize) -> usize {
+    let sortable = bytes_for_scratch(reader_bytes(sizing.block, sizing.record));
+    sortable.min(sizing.block - block_overhead - RunStack::LINK_BYTES)
 }

@@ -1,256 +1,158 @@
-//! Merges any number of sorted runs, stably, in fixed memory.
-//!
-//! The runs are on two stacks that face each other. A pass merges neighbours from the top of one
-//! onto the top of the other, which keeps them in the order of their age. Passes stop as soon as
-//! one last merge can take all that are left.
-//!
-//! ```text
-//!   oldest                                   newest
-//!   | run | run | run | ->         <- | run | run |
-//!   OLDER                                     NEWER
-//! ```
+//! One merge in progress: it builds its tree, and moves rows to its output.
 
-use core::mem;
-
-use super::order::{Order, prefix};
+use super::{
+    order::Order,
+    plan::Plan,
+    runs::{NEWER, OLDER, Runs},
+    source::Source,
+    sources::Sources,
+    tournament::Tournament,
+};
 use crate::{
-    block::{Coder, Frame, FrameBuffer, NewRun, RunReader, RunStack, Spill, Tape, Variable},
-    error::Result,
-    memory::{Boxed, Page, Pool, PoolVec, Request},
-    operator::Sizing,
+    block::{Coder, FrameBuffer, Layout, Top},
+    bytes::put,
+    error::{Result, verify},
+    operator::Budget,
 };
 
-/// The readers in the reserve.
-const MIN_FAN_IN: usize = 2;
-/// More readers take up to this part of the limit. They cannot be spilled.
-const LIMIT_SHARE: usize = 3;
-const NOBODY: usize = usize::MAX;
-
-const OLDER: usize = 0;
-const NEWER: usize = 1;
-
-struct Source {
-    reader: RunReader<Variable>,
-    stack: usize,
-    /// The first bytes of the next key, which settle most comparisons. All ones at the run's end.
-    prefix: u64,
-    /// The tree's node of this source's number: the source that lost there.
-    loser: usize,
+/// A merge of the first sources: some runs, and then some pieces. All its progress is here, in the
+/// sources and in the tree, and it stops only between two rows.
+pub(super) struct Merge {
+    pub(super) plan: Plan,
+    pub(super) pieces: usize,
+    /// The stacks as they were before any run was popped.
+    pub(super) tops: [Top; 2],
+    /// How many of the runs have been popped.
+    pub(super) popped: usize,
+    /// How many leaves of the tree have played.
+    entered: usize,
+    /// The bytes of the rows that it has moved.
+    pub(super) moved: u64,
 }
 
-impl Source {
-    fn new(buffer: FrameBuffer<Variable>) -> Self {
-        Self { reader: RunReader::new(buffer), stack: OLDER, prefix: 0, loser: NOBODY }
-    }
+/// What a merge works with during one step.
+pub(super) struct Context<'a, L> {
+    pub(super) runs: &'a mut Runs,
+    /// Where rows go, unless they go to the new run.
+    pub(super) results: Option<&'a mut FrameBuffer<L>>,
+    pub(super) coder: &'a mut Coder,
+    pub(super) budget: &'a mut Budget,
 }
 
-/// A tree of losers over the next records of several runs, oldest first. Each node keeps the loser
-/// of its match, so a source with a new record is compared only with the nodes above it.
-#[derive(Default)]
-struct Tournament {
-    sources: PoolVec<Source>,
-    /// The reserve's list, set aside while `sources` is a longer one.
-    first_sources: PoolVec<Source>,
-    players: usize,
-    winner: usize,
-    /// Whether the winner's record has been given out, so that it needs to play again.
-    is_stale: bool,
-}
-
-pub(super) struct Merger {
-    stacks: Boxed<[RunStack; 2]>,
-    tournament: Tournament,
-    /// The longest record in any run.
-    largest: usize,
-    block: usize,
-    pool: Pool,
-}
-
-impl Merger {
-    pub(super) fn reserve(sizing: &Sizing) -> usize {
-        let stacks = 2 * (size_of::<RunStack>() + Tape::BYTES);
-        size_of::<Self>() + stacks + MIN_FAN_IN * (size_of::<Source>() + sizing.buffer_bytes)
+impl Merge {
+    pub(super) fn new(plan: Plan, pieces: usize, runs: &Runs) -> Self {
+        let tops = runs.stacks.each_ref().map(|stack| stack.top);
+        Self { plan, pieces, tops, popped: 0, entered: 0, moved: 0 }
     }
 
-    #[inline(never)]
-    pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
-        let stacks = Boxed::new(pool, [RunStack::new(pool, spill)?, RunStack::new(pool, spill)?])?;
-        let mut sources = PoolVec::with_capacity(pool, MIN_FAN_IN, Request::Required)?;
-        for _ in 0..MIN_FAN_IN {
-            let _fits = sources.push(Source::new(sizing.buffer(pool)?));
+    pub(super) fn source_count(&self) -> usize {
+        self.plan.readers() + self.pieces
+    }
+
+    /// The stack of the next run that needs a source, and that source's position. The top of the
+    /// older stack is its newest run, so its sources are filled backwards.
+    pub(super) fn next_to_pop(&self) -> Option<(usize, usize)> {
+        match self.plan.runs[OLDER].checked_sub(self.popped + 1) {
+            Some(position) => Some((OLDER, position)),
+            None => (self.popped < self.plan.readers()).then_some((NEWER, self.popped)),
         }
-        let tournament = Tournament { sources, ..Tournament::default() };
-        let block = sizing.block;
-        Boxed::new(pool, Self { stacks, tournament, largest: 0, block, pool: pool.clone() })
     }
 
-    pub(super) fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
-        for source in self.tournament.sources.iter_mut().take(MIN_FAN_IN) {
-            source.reader.frames.grow(&self.pool, sizing.buffer_bytes, request)?;
+    /// Moves rows until the results are full or the budget is spent. Returns `true` once all have
+    /// been moved.
+    #[inline(always)]
+    pub(super) fn advance<L: Layout>(
+        &mut self,
+        sources: &mut Sources,
+        order: &Order,
+        context: &mut Context<'_, L>,
+    ) -> Result<bool> {
+        while !context.budget.is_spent() {
+            let mut tournament = sources.tournament(self.source_count(), order);
+            if self.entered < tournament.nodes.len() {
+                self.enter_next(&mut tournament, context)?;
+                continue;
+            }
+            self.moved += context.copy_rows(&mut tournament) as u64;
+
+            let Some(winner) = tournament.winner() else { return Ok(true) };
+            let source = &mut tournament.sources[winner];
+            let len = source.head::<L>().map_or(0, |(_, len)| len);
+            if let Some(results) = context.results.as_ref().filter(|results| len > results.room()) {
+                return verify(!results.is_empty(), "a record is too long").map(|()| false);
+            }
+            context.move_row(source, len)?;
+            self.moved += len as u64;
+            let has_ended = source.bytes().is_empty();
+            tournament.play::<L>(winner, false);
+            if has_ended && context.results.is_some() {
+                sources.free(winner);
+            }
         }
+        Ok(false)
+    }
+
+    /// Lets the next leaf play, or reads a block towards its first key.
+    #[inline(always)]
+    fn enter_next<L: Layout>(
+        &mut self,
+        tournament: &mut Tournament<'_>,
+        context: &mut Context<'_, L>,
+    ) -> Result<()> {
+        let source = tournament.sources.get_mut(self.entered);
+        let key_len = match source {
+            Some(source) if source.needs_reading::<L>() => return context.read(source),
+            _ => source.and_then(|source| source.head::<L>()).map_or(0, |(key, _)| key.len()),
+        };
+        context.budget.spend(size_of::<Source>() + key_len);
+        tournament.play::<L>(self.entered, true);
+        self.entered += 1;
         Ok(())
     }
-
-    pub(super) fn run_count(&self) -> u64 {
-        self.stacks[OLDER].len() + self.stacks[NEWER].len()
-    }
-
-    /// Adds the newest run, whose records are at most `largest` bytes.
-    pub(super) fn add_run(
-        &mut self,
-        coder: &mut Coder,
-        buffer: &mut [u8],
-        largest: usize,
-        write: impl FnOnce(&mut NewRun<'_>) -> Result<()>,
-    ) -> Result<()> {
-        debug_assert_eq!(self.stacks[NEWER].len(), 0, "no pass has run, so this one is the newest");
-        self.largest = self.largest.max(largest);
-        self.stacks[OLDER].push(coder, buffer, write)
-    }
-
-    /// Merges until one more merge is enough, and starts that one.
-    pub(super) fn start(
-        &mut self,
-        coder: &mut Coder,
-        buffer: &mut [u8],
-        order: &Order,
-    ) -> Result<()> {
-        let mut from = OLDER;
-        while self.run_count() > self.widen() {
-            if self.stacks[from].len() < 2 {
-                from ^= 1;
-            }
-            let fan_in = self.tournament.sources.len() as u64;
-            let mut counts = [0; 2];
-            counts[from] = fan_in.min(self.stacks[from].len()).min(self.run_count() - fan_in + 1);
-            self.open(counts, coder, order)?;
-
-            let [older, newer] = &mut *self.stacks;
-            let (input, output) = if from == OLDER { (older, newer) } else { (newer, older) };
-            output.push(coder, buffer, |run| {
-                while let Some(frame) =
-                    self.tournament.next(run.coder(), [input.tape(); 2], order)?
-                {
-                    run.push(frame)?;
-                }
-                Ok(())
-            })?;
-            input.free_popped();
-        }
-        self.open(self.stacks.each_ref().map(RunStack::len), coder, order)
-    }
-
-    /// The next record of the last merge.
-    #[inline]
-    pub(super) fn next(&mut self, coder: &mut Coder, order: &Order) -> Result<Option<Frame<'_>>> {
-        self.tournament.next(coder, self.stacks.each_ref().map(RunStack::tape), order)
-    }
-
-    /// Frees what the last merge used.
-    pub(super) fn end(&mut self) {
-        self.stacks.iter_mut().for_each(RunStack::free_popped);
-        let Tournament { sources, first_sources, players, .. } = &mut self.tournament;
-        sources.truncate(MIN_FAN_IN);
-        sources.move_into(mem::take(first_sources));
-        (*players, self.largest) = (0, 0);
-    }
-
-    /// Adds readers while they are needed and the pool can spare them. Returns how many there are.
-    fn widen(&mut self) -> u64 {
-        let bytes = Frame::buffer_bytes(self.block, self.largest);
-        let affordable = self.pool.limit() / LIMIT_SHARE / (bytes + size_of::<Source>());
-        let wanted = self.run_count().min(affordable as u64) as usize;
-        let Tournament { sources, first_sources, .. } = &mut self.tournament;
-        if sources.capacity() == MIN_FAN_IN
-            && wanted > MIN_FAN_IN
-            && let Ok(longer) = PoolVec::with_capacity(&self.pool, wanted, Request::Required)
-        {
-            *first_sources = sources.move_into(longer);
-        }
-        while sources.len() < wanted.min(sources.capacity())
-            && let Ok(page) = Page::new(&self.pool, bytes, Request::Required)
-        {
-            let _fits = sources.push(Source::new(FrameBuffer::new(page)));
-        }
-        sources.len() as u64
-    }
-
-    /// Pops `counts` runs from the two stacks, and plays the first round between them.
-    fn open(&mut self, counts: [u64; 2], coder: &mut Coder, order: &Order) -> Result<()> {
-        let [older, newer] = counts.map(|count| count as usize);
-        let tournament = &mut self.tournament;
-        (tournament.players, tournament.is_stale) = (older + newer, false);
-        for player in (0..older).rev().chain(older..older + newer) {
-            let source = &mut tournament.sources[player];
-            (source.stack, source.loser) = (if player < older { OLDER } else { NEWER }, NOBODY);
-            self.stacks[source.stack].pop(coder, &mut source.reader)?;
-        }
-        let tapes = self.stacks.each_ref().map(RunStack::tape);
-        (0..older + newer).try_for_each(|player| tournament.play(player, coder, tapes, order))
-    }
 }
 
-impl Tournament {
-    #[inline]
-    fn next(
-        &mut self,
-        coder: &mut Coder,
-        tapes: [&Tape; 2],
-        order: &Order,
-    ) -> Result<Option<Frame<'_>>> {
-        if self.players == 0 {
-            return Ok(None);
-        }
-        if mem::replace(&mut self.is_stale, true) {
-            self.play(self.winner, coder, tapes, order)?;
-        }
-        Ok(self.sources[self.winner].reader.frames.pop())
+impl<L: Layout> Context<'_, L> {
+    /// Moves the rows that need no reading and no writing, and returns their length.
+    #[inline(always)]
+    fn copy_rows(&mut self, tournament: &mut Tournament<'_>) -> usize {
+        let left = self.budget.left();
+        let copy = |room: &mut [u8]| {
+            let most = room.len().min(left);
+            tournament.copy_rows::<L>(&mut room[..most])
+        };
+        let len = match &mut self.results {
+            Some(results) => results.append(copy),
+            None => self.runs.extend(copy),
+        };
+        self.budget.spend(len);
+        len
     }
 
-    /// Reads `player`'s next record, and plays it up the tree.
-    #[inline]
-    fn play(
-        &mut self,
-        mut player: usize,
-        coder: &mut Coder,
-        tapes: [&Tape; 2],
-        order: &Order,
-    ) -> Result<()> {
-        let source = &mut self.sources[player];
-        source.reader.fill(coder, tapes[source.stack])?;
-        source.prefix = match source.reader.frames.peek() {
-            Some(frame) if order.is_by_bytes() => prefix(frame.key),
-            Some(_) => 0,
-            None => u64::MAX,
-        };
-
-        let mut node = (player + self.players) / 2;
-        while node > 0 {
-            let rival = self.sources[node].loser;
-            if rival == NOBODY {
-                self.sources[node].loser = player;
+    /// Moves the next row of `source`, of `len` bytes, and reads up to the key of the one after it.
+    /// A long value passes through the source's buffer in parts, so that need not be any larger.
+    #[inline(always)]
+    fn move_row(&mut self, source: &mut Source, mut len: usize) -> Result<()> {
+        self.budget.spend(len);
+        loop {
+            let part = &source.bytes()[..len.min(source.end - source.start)];
+            if let Some(results) = &mut self.results {
+                results.append(|room| room.len() - put(room, part).len());
+            } else {
+                // Rows come this way once a block, so this accounts for the blocks' own bytes.
+                self.budget.spend(self.coder.overhead());
+                self.runs.write(self.coder, part)?;
+            }
+            len -= part.len();
+            source.start += part.len();
+            if len == 0 && !source.needs_reading::<L>() {
                 return Ok(());
             }
-            let rival_wins = self.beats(rival, player, order);
-            self.sources[node].loser = core::hint::select_unpredictable(rival_wins, player, rival);
-            player = core::hint::select_unpredictable(rival_wins, rival, player);
-            node /= 2;
+            self.read(source)?;
         }
-        self.winner = player;
-        Ok(())
     }
 
-    #[inline]
-    fn beats(&self, a: usize, b: usize, order: &Order) -> bool {
-        let (first, second) = (&self.sources[a], &self.sources[b]);
-        if first.prefix != second.prefix {
-            return first.prefix < second.prefix;
-        }
-        match (first.reader.frames.peek(), second.reader.frames.peek()) {
-            (Some(first), Some(second)) => {
-                order.compare(first.key, second.key).then(a.cmp(&b)).is_lt()
-            }
-            (first, _) => first.is_some(),
-        }
+    #[inline(always)]
+    fn read(&mut self, source: &mut Source) -> Result<()> {
+        source.read(self.coder, &self.runs.stacks[source.stack].tape, self.budget)
     }
 }

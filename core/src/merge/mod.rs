@@ -1,38 +1,65 @@
 //! Sorted runs, and their one k-way merge. The sorter is built on this, and the aggregator uses it
 //! for sorted output and for a partition that no hash divides.
 //!
+//! Rows are appended to a *piece*: a page that fits a processor's cache, and is sorted as soon as
+//! it is full. Everything after that is one kind of merge, of pieces and of runs on the store.
+//!
 //! ```text
-//!  push ──► buffer ── nothing was spilled: sort it, and read it in place ──► next
-//!             │                                                               ▲
-//!             │ full, or asked for memory: sort it                            │
-//!             ▼                                                               │
-//!            runs ──────────── each has a reader: the last merge ─────────────┘
-//!            ▲  │
-//!            └──┘ more runs than readers: a pass merges some into one
+//!  push ─► open piece ─ full: sort ─► pieces ───────────────┐
+//!                                       │ no memory for     │
+//!                                       ▼ another: a spill  ├─ the last merge ─► read
+//!                                      runs ────────────────┘
+//!                                      ▲  │ more runs than
+//!                                      └──┘ readers: a pass
 //! ```
 //!
-//! [`ExternalSort`] is the whole interface. `words` sorts its buffer, and `merger` its runs.
+//! [`ExternalSort`] is the interface: `push` rows, `read` them, and `give_up` memory in between.
+//! Each works within a budget, and leaves its progress in the state.
+//!
+//! | Files | Job |
+//! | --- | --- |
+//! | `external`, `input`, `output` | The state, how rows come in, and how merges start and stop |
+//! | `piece`, `words`, `radix`, `quicksort` | Sorting a piece |
+//! | `plan`, `merger`, `tournament` | Choosing a merge, moving its rows, and finding the least |
+//! | `source`, `sources`, `runs` | A merge's inputs, and the runs on the store |
+//! | `table` | Sorting a map in place, for a sorter that takes one over |
+//!
+//! # Giving memory back
+//!
+//! Empty pages go first, then the readers of a merge, and then the oldest pieces are spilled. A
+//! merge that has lost its readers starts again with as many as it can get. If it is stopped again
+//! and again it takes fewer, down to the two of the reserve, which nobody can take.
 //!
 //! # Invariants
 //!
-//! - The sort is stable. Runs are kept in the order of their age, only neighbours are merged, and
-//!   the older wins a tie.
-//! - The reserve has a buffer for writing one run and readers for two, which is enough to finish.
-//!   More memory only makes runs longer and passes fewer.
+//! - The sort is stable. Runs are older than pieces, both are kept in the order of their age, only
+//!   neighbours are merged, and the older wins a tie.
+//! - The reserve has a buffer for writing a run, and two more. While rows come in, those are a piece
+//!   and its scratch space; afterwards they are two readers. More memory only saves passes.
 //! - Any number of runs takes the same memory, since each names the one before it.
-//! - Whatever a user's order answers, every record comes out once.
+//! - A reader holds a block and the longest key of its own run. So a long row costs only itself.
+//! - Whatever a user's order answers, every row comes out once.
 //!
 //! # Locking
 //!
 //! There is none here. A sort is part of an operator's state, and is used under that cell's lock.
 
-mod buffer;
 mod external;
+mod input;
 mod merger;
 mod order;
+mod output;
+mod piece;
+mod plan;
 mod quicksort;
+mod radix;
+mod runs;
+mod source;
+mod sources;
+mod table;
+mod tournament;
 mod words;
 
-pub(crate) use buffer::SortBuffer;
 pub(crate) use external::ExternalSort;
 pub(crate) use order::Order;
+pub(crate) use table::SortedTable;

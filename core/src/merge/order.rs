@@ -1,15 +1,16 @@
-//! The order of keys.
+//! The order of keys, and reading keys a word at a time.
 
 use core::cmp::Ordering;
 
 use crate::{
+    bytes::array_at,
     error::Result,
     memory::{Pool, Shared},
 };
 
 type Compare = dyn Fn(&[u8], &[u8]) -> Ordering + Send + Sync;
 
-/// By bytes, unless the user has given a comparison.
+/// The order of a sort: by bytes, unless the user has given a comparison.
 #[derive(Clone, Default)]
 pub(crate) struct Order(Option<Shared<Compare>>);
 
@@ -21,21 +22,49 @@ impl Order {
         Ok(Self(Some(Shared::new(compare, pool)?.project(|compare| compare as &Compare))))
     }
 
-    pub(super) fn is_by_bytes(&self) -> bool {
-        self.0.is_none()
-    }
-
+    /// The user's comparison, if there is one.
     #[inline]
-    pub(super) fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
-        self.0.as_ref().map_or_else(|| a.cmp(b), |compare| compare(a, b))
+    pub(super) fn custom(&self) -> Option<&Compare> {
+        self.0.as_deref()
     }
 }
 
-/// The first eight bytes, padded with zeros. Where two of these differ, the keys differ likewise.
-#[inline]
-pub(super) fn prefix(key: &[u8]) -> u64 {
-    match key.first_chunk() {
-        Some(&bytes) => u64::from_be_bytes(bytes),
-        None => key.iter().rev().fold(0, |rest, &byte| u64::from(byte) << 56 | rest >> 8),
+/// The eight bytes of `key` from `start` on, padded with zeros, as a number that orders as they do.
+#[inline(always)]
+pub(super) fn word_at(key: &[u8], start: usize) -> u64 {
+    let len = key.len();
+    // Near its end a key is read from further back, and the extra bytes are shifted out.
+    let (word, from) = if len >= 8 {
+        let from = start.min(len - 8);
+        (u64::from_be_bytes(array_at(key, from)), from)
+    } else if let (Some(&first), Some(&last)) = (key.first_chunk(), key.last_chunk()) {
+        let [first, last] = [first, last].map(|half| u64::from(u32::from_be_bytes(half)));
+        (first << 32 | last << (64 - 8 * len), 0)
+    } else {
+        (key.iter().rev().fold(0, |rest, &byte| u64::from(byte) << 56 | rest >> 8), 0)
+    };
+    word.unbounded_shl(8 * (start - from).min(8) as u32)
+}
+
+/// The length of the prefix that `a` and `b` share. Bytes before `start` are taken to be equal.
+#[inline(always)]
+pub(super) fn shared_len(a: &[u8], b: &[u8], mut start: usize) -> usize {
+    let len = a.len().min(b.len());
+    loop {
+        let different = word_at(a, start) ^ word_at(b, start);
+        start += different.leading_zeros() as usize / 8;
+        if different != 0 || start >= len {
+            return start.min(len);
+        }
+        let (a, b) = (a[start..].as_chunks::<16>().0, b[start..].as_chunks::<16>().0);
+        start += 16 * a.iter().zip(b).take_while(|(a, b)| a == b).count();
     }
+}
+
+/// As `a.cmp(b)`, but with no call where the first eight bytes decide.
+#[inline(always)]
+pub(super) fn compare_bytes(a: &[u8], b: &[u8]) -> Ordering {
+    let (a_first, b_first) = (word_at(a, 0), word_at(b, 0));
+    let are_long = a.len().min(b.len()) > 8;
+    a_first.cmp(&b_first).then_with(|| if are_long { a.cmp(b) } else { a.len().cmp(&b.len()) })
 }

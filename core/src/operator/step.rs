@@ -27,26 +27,39 @@ pub(crate) const STEP_BYTES: usize = 64 << 10;
 
 /// The bytes that a step may still process. Work is done in pieces of at most a block and a record,
 /// and a piece is begun while any of the budget is left. So a step always makes progress.
-pub(crate) struct Budget(usize);
+pub(crate) struct Budget {
+    allowed: usize,
+    left: usize,
+}
 
 impl Budget {
     /// For a push, a `finish` or a reclaim, which may flush what is in memory once.
-    pub(crate) const UNLIMITED: Self = Self(usize::MAX);
+    pub(crate) const UNLIMITED: Self = Self { allowed: usize::MAX, left: usize::MAX };
 
     pub(crate) fn new(bytes: usize) -> Self {
-        Self(bytes.max(1))
+        Self { allowed: bytes.max(1), left: bytes.max(1) }
+    }
+
+    /// The bytes of the whole step.
+    pub(crate) fn allowed(&self) -> usize {
+        self.allowed
+    }
+
+    #[inline(always)]
+    pub(crate) fn left(&self) -> usize {
+        self.left
     }
 
     #[inline(always)]
     pub(crate) fn spend(&mut self, bytes: usize) {
-        if self.0 != usize::MAX {
-            self.0 = self.0.saturating_sub(bytes);
+        if self.left != usize::MAX {
+            self.left = self.left.saturating_sub(bytes);
         }
     }
 
     #[inline(always)]
     pub(crate) fn is_spent(&self) -> bool {
-        self.0 == 0
+        self.left == 0
     }
 }
 

@@ -2,9 +2,20 @@
 //!
 //! [`Sorter`] and then [`Sorted`] own one operator's cell, which holds the sort. The cursor copies
 //! about a block of records out of the cell at a time, so the sort can be spilled while the caller
-//! still borrows a record. A map that is pushed takes the place of the sort's buffer until it has
-//! been spilled or read.
+//! still borrows a record.
+//!
+//! A map that is pushed is sorted in place, and kept beside the sort as its newest rows. If nothing
+//! else comes, it is read from there. Otherwise it is written as a run.
+//!
+//! # Invariants
+//!
+//! While there is a map, the sort has no rows in memory. While one is read, the sort is empty.
 
+mod builder;
+mod sorted;
 mod sorter;
+mod sorting;
 
-pub use sorter::{Sorted, Sorter, SorterBuilder};
+pub use builder::SorterBuilder;
+pub use sorted::Sorted;
+pub use sorter::Sorter;

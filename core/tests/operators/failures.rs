@@ -5,7 +5,7 @@ use spillmap_test_support::{
     FailingStore, Faults, Plan, Rig, Rival, STORE_ERROR_CODE,
     aggregator_model::{self, Fold},
     awkward_rows,
-    sorter_model::{self, Order},
+    sorter_model::{self, Order, Widths},
 };
 
 use crate::{
@@ -37,8 +37,9 @@ fn aggregator(siblings: usize, hashes: Option<u8>, sorted: u8) -> Subject {
     Subject::Aggregator(Options { fold: Fold::Journal, max_record_bytes, hashes, sorted }, ops)
 }
 
-/// Makes runs of records and of maps, and merges them in passes or all at once.
-fn sorter(order: Order, before_merging: Rival) -> Subject {
+/// Makes runs of records and of maps, and merges them in passes or all at once. The last merge
+/// is stopped once, and starts again.
+fn sorter(order: Order, widths: Widths, before_merging: Rival) -> Subject {
     use sorter_model::{Op, Options};
     let mut ops = Vec::new();
     for (number, (key, value)) in rows() {
@@ -49,8 +50,8 @@ fn sorter(order: Order, before_merging: Rival) -> Subject {
             _ => {}
         }
     }
-    ops.extend([Op::Push, Op::Now(before_merging)]);
-    Subject::Sorter(Options { order, max_record_bytes: MAX_RECORD_BYTES }, ops)
+    ops.extend([Op::Push, Op::Now(before_merging), Op::Later(50, Rival::Reclaim(usize::MAX))]);
+    Subject::Sorter(Options { order, max_record_bytes: MAX_RECORD_BYTES, widths }, ops)
 }
 
 /// Runs each subject once for each call that `faults` counts, with that call failing.
@@ -64,8 +65,10 @@ fn fail_every_call(
         (aggregator(0, Some(1), 0), 0),
         (aggregator(1, None, 0b10), 0),
         (aggregator(0, None, 1), 3),
-        (sorter(Order::Bytes, Rival::TakeAll), 0),
-        (sorter(Order::Length, Rival::Release), 1),
+        (sorter(Order::Bytes, Widths::Variable, Rival::TakeAll), 0),
+        (sorter(Order::Length, Widths::Variable, Rival::Release), 1),
+        (sorter(Order::Bytes, Widths::Key8Value8, Rival::TakeAll), 0),
+        (sorter(Order::Bytes, Widths::Key32Value41, Rival::TakeAll), 2),
     ];
     for (number, (subject, codec_bits)) in subjects.iter().enumerate() {
         for call in 0.. {
@@ -182,7 +185,8 @@ fn a_full_store_is_an_error_and_its_space_is_reused() {
 
 #[test]
 fn a_store_that_fills_at_any_point_never_shortens_the_answer() {
-    for subject in [aggregator(1, None, 1), sorter(Order::Bytes, Rival::TakeAll)] {
+    for subject in [aggregator(1, None, 1), sorter(Order::Bytes, Widths::Variable, Rival::TakeAll)]
+    {
         let is_enough = |kib: &u64| {
             let store = FailingStore::device(1, kib << 10);
             let rig = Rig::with(Pool::builder(128 * KIB, 1), Spill::builder(), store);

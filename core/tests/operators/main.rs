@@ -5,6 +5,7 @@ mod batches;
 mod callbacks;
 mod common;
 mod failures;
+mod merges;
 mod models;
 mod sharing;
 mod sorter;

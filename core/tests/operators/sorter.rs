@@ -129,6 +129,87 @@ fn a_map_of_another_pool_is_sorted_and_freed_there() {
     assert_sorted(sorter, 10_000);
 }
 
+/// Sorts `keys`, each with its position, in both layouts, and compares with a stable sort.
+fn assert_integers_sorted(keys: &[u64], limit: usize) {
+    let keys: Vec<_> = keys.iter().map(|key| key.to_be_bytes()).collect();
+    let positions: Vec<_> = (0..keys.len() as u32).map(u32::to_le_bytes).collect();
+    let mut expected: Vec<_> = keys.iter().zip(&positions).collect();
+    expected.sort_by_key(|&(key, _)| key);
+
+    let rig = Rig::new(limit);
+    let mut fixed = Sorter::builder(&rig.pool, &rig.spill).fixed_width::<8, 4>().build().unwrap();
+    fixed.push_columns(&keys, &positions).unwrap();
+    let (mut fixed, mut rest) = (fixed.finish().unwrap(), &expected[..]);
+    while let Some((keys, positions)) = fixed.next_columns().unwrap() {
+        assert!(keys.iter().zip(positions).eq(rest.split_off(..keys.len()).unwrap().to_vec()));
+    }
+    assert!(rest.is_empty());
+
+    let mut variable = Sorter::new(&rig.pool, &rig.spill).unwrap();
+    variable.push_batch(keys.iter().zip(&positions)).unwrap();
+    let mut variable = variable.finish().unwrap();
+    for (key, position) in expected {
+        assert_eq!(variable.next_record(), Ok(Some((&key[..], &position[..]))));
+    }
+    assert_eq!(variable.next_record(), Ok(None));
+}
+
+#[test]
+fn integer_keys_of_every_shape_are_sorted_stably() {
+    let shapes: [fn(u64, u64) -> u64; 9] = [
+        |_, random| random,
+        |row, _| row,
+        |row, _| !row,
+        |row, random| if random % 100 == 0 { random } else { 50 * row + random % 200 },
+        |_, random| random >> (random % 64),
+        |_, random| (random % 20) << 58 | random >> 54,
+        |_, random| random << 44,
+        |_, random| [0, 1, u64::MAX - 1, u64::MAX][random as usize % 4],
+        |row, _| u64::MAX - row / 5000 % 3,
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for shape in shapes {
+        let keys: Vec<_> = (0..120_000).map(|row| shape(row, random.u64(..))).collect();
+        [256 * KIB, 64 * MIB].into_iter().for_each(|limit| assert_integers_sorted(&keys, limit));
+    }
+}
+
+#[test]
+fn keys_that_share_any_length_of_prefix_are_told_apart() {
+    let rig = Rig::new(2 * MIB);
+    let builder = Sorter::builder(&rig.pool, &rig.spill).max_record_bytes(64 * KIB);
+    let (mut sorter, mut random) = (builder.build().unwrap(), fastrand::Rng::with_seed(2));
+    let row = |position: u8| {
+        let mut key = vec![0; [0, 5, 40, 49_140, 60_000][random.usize(..5)] + random.usize(..9)];
+        key.extend((0..random.usize(..3)).map(|_| random.u8(..2)));
+        (key, [position])
+    };
+    let mut rows: Vec<_> = (0..=u8::MAX).map(row).collect();
+    sorter.push_batch(rows.clone()).unwrap();
+    rows.sort();
+    let mut sorted = sorter.finish().unwrap();
+    for (key, value) in &rows {
+        assert!(sorted.next_record() == Ok(Some((key, value))), "row {value:?}");
+    }
+}
+
+#[test]
+fn a_record_of_the_wrong_width_is_refused_alone() {
+    let rig = Rig::new(MIB);
+    let mut sorter = Sorter::builder(&rig.pool, &rig.spill).fixed_width::<2, 1>().build().unwrap();
+    let is_wrong = |error, lengths| match error {
+        Error::WrongWidth { found, expected, .. } => (found, expected) == lengths,
+        _ => false,
+    };
+    assert!(is_wrong(sorter.push(b"abc", b"").unwrap_err(), (3, 2)));
+    assert!(is_wrong(sorter.push(b"ab", b"").unwrap_err(), (0, 1)));
+    assert!(is_wrong(sorter.push_columns(&[*b"ab"], &[*b"1", *b"2"]).unwrap_err().error, (2, 1)));
+    assert_eq!(sorter.push_batch([("cd", "1"), ("e", "2")]).unwrap_err().applied, 1);
+    let mut sorted = sorter.finish().unwrap();
+    assert_eq!(sorted.next_columns(), Ok(Some((&[*b"cd"][..], &[*b"1"][..]))));
+    assert_eq!(sorted.next_columns(), Ok(None));
+}
+
 /// Decides the order while it is asked, so that every pivot is among the least, as in McIlroy's
 /// "A Killer Adversary for Quicksort". Its answers are consistent.
 struct Adversary {
@@ -164,7 +245,10 @@ fn an_input_made_to_defeat_quicksort_takes_n_log_n_comparisons() {
     };
     let rig = Rig::new(4 * MIB);
     let mut sorter = Sorter::builder(&rig.pool, &rig.spill).order(order).build().unwrap();
-    sorter.push_batch((0..RECORDS as u32).map(|key| (key.to_be_bytes(), b""))).unwrap();
+    // A map is sorted whole, where pushed records would be sorted in pieces.
+    let mut map = Map::new(&rig.pool).unwrap();
+    map.append_batch((0..RECORDS as u32).map(|key| (key.to_be_bytes(), b""))).unwrap();
+    sorter.push_map(map).unwrap();
     let (mut sorted, mut keys) = (sorter.finish().unwrap(), Vec::new());
     while let Some((key, _)) = sorted.next_record().unwrap() {
         keys.push(number(key));

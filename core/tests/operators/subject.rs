@@ -5,7 +5,7 @@ use spillmap::{Error, Pool, Spill, SpillBuilder};
 use spillmap_test_support::{
     FailingStore, Rig,
     aggregator_model::{self, FOLDS},
-    sorter_model::{self, ORDERS},
+    sorter_model::{self, ORDERS, WIDTHS},
 };
 
 /// An operator's options, and what is done to it.
@@ -32,7 +32,10 @@ impl Subject {
     }
 
     pub fn sorter(seed: u64, rows: usize, max_record_bytes: usize) -> Self {
-        let options = sorter_model::Options { order: ORDERS[seed as usize % 3], max_record_bytes };
+        // Half have the variable layout, and the others each fixed one in turn.
+        let widths = WIDTHS[(seed as usize / 3 % 8).saturating_sub(3)];
+        let order = ORDERS[seed as usize % 3];
+        let options = sorter_model::Options { order, max_record_bytes, widths };
         Self::Sorter(options, sorter_model::random_ops(seed, rows, options))
     }
 

@@ -1,0 +1,137 @@
+//! A sorter's state, and its reserve.
+
+use core::task::Waker;
+
+use crate::{
+    block::{Coder, Frame, Layout, Spill},
+    error::{Failure, Result},
+    memory::{Boxed, Pool, Request},
+    merge::{ExternalSort, Order, SortedTable},
+    operator::{Budget, Enlarge, Operator, Produce, Results, Sizing, Spillable, Step},
+};
+
+pub(super) struct Sorting<L> {
+    pub(super) sort: Boxed<ExternalSort<L>>,
+    coder: Boxed<Coder>,
+    /// The records of the last map that was pushed, until they have been spilled or read.
+    pub(super) map: Boxed<Option<SortedTable>>,
+    results: Results<L>,
+    sizing: Boxed<Sizing>,
+    pool: Pool,
+}
+
+impl<L: Layout> Sorting<L> {
+    pub(super) fn reserve(sizing: &Sizing) -> usize {
+        let boxes = size_of::<Coder>() + size_of::<Option<SortedTable>>() + size_of::<Sizing>();
+        let (sort, results) = (ExternalSort::<L>::reserve(sizing), Results::<L>::reserve(sizing));
+        [Operator::<Self>::BYTES, boxes, sort, sizing.coder_bytes, results].iter().sum()
+    }
+
+    #[inline]
+    pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing, order: Order) -> Result<Self> {
+        Ok(Self {
+            sort: ExternalSort::new(pool, spill, sizing, order)?,
+            coder: Boxed::make(pool, || sizing.coder(pool, spill))?,
+            map: Boxed::make(pool, || Ok(None))?,
+            results: Results::new(pool, sizing)?,
+            sizing: Boxed::make(pool, || Ok(*sizing))?,
+            pool: pool.clone(),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, row: Frame<'_>) -> Result<(), Failure> {
+        L::check_widths(row.key, row.value).map_err(Failure::Refusal)?;
+        self.admit_record(row.record_bytes())?;
+        if !self.sort.try_push(row) {
+            self.push_to_new_piece(row)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn push_to_new_piece(&mut self, row: Frame<'_>) -> Result<()> {
+        self.spill_map()?;
+        self.adapt_to_load(self.sort.load());
+        self.sort.push(row, &mut self.coder, &mut { Budget::UNLIMITED }).map(drop)
+    }
+
+    /// Makes ready for a map of `bytes`, whose longest record has `record_bytes`.
+    pub(super) fn admit_map(&mut self, bytes: usize, record_bytes: usize) -> Result<(), Failure> {
+        self.admit_record(record_bytes)?;
+        self.spill_map()?;
+        self.sort.spill_all(&mut self.coder)?;
+        // A reclaim cannot enlarge the blocks that it would write the map in.
+        self.adapt_to_load(bytes);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn spill_map(&mut self) -> Result<()> {
+        if let Some(map) = &mut *self.map {
+            self.sort.push_run(map.rows(), &mut self.coder)?;
+            *self.map = None;
+        }
+        Ok(())
+    }
+
+    /// Ends the input.
+    pub(super) fn finish(&mut self) -> Result<()> {
+        self.sort.close_piece(&mut { Budget::UNLIMITED });
+        if self.sort.is_empty() { Ok(()) } else { self.spill_map() }
+    }
+
+    /// Returns `true` once the map's last record is in the results.
+    #[inline(never)]
+    fn read_map(&mut self, budget: &mut Budget) -> Result<bool> {
+        let (results, most) = (&mut self.results.frames, self.sizing.block.min(budget.left()));
+        for row in self.map.iter_mut().flat_map(SortedTable::rows) {
+            results.push_within_capacity(row)?;
+            if results.len() >= most {
+                return Ok(false);
+            }
+        }
+        *self.map = None;
+        Ok(true)
+    }
+}
+
+impl<L: Layout> Produce for Sorting<L> {
+    type Layout = L;
+
+    fn results(&mut self) -> &mut Results<L> {
+        &mut self.results
+    }
+
+    fn produce(&mut self, budget: &mut Budget, _: Option<&Waker>) -> Result<Step, Failure> {
+        let has_ended = match self.map.is_some() {
+            true => self.read_map(budget)?,
+            false => self.sort.read(&mut self.results.frames, &mut self.coder, budget)?,
+        };
+        Ok(if has_ended { Step::Ready } else { Step::Working })
+    }
+}
+
+impl<L: Layout> Spillable for Sorting<L> {
+    fn give_up(&mut self, bytes: usize) -> Result<()> {
+        self.spill_map()?;
+        self.sort.give_up(bytes, &mut self.coder)
+    }
+}
+
+impl<L: Layout> Enlarge for Sorting<L> {
+    #[inline(always)]
+    fn sizing(&mut self) -> &mut Sizing {
+        &mut self.sizing
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
+        self.results.frames.grow(&self.pool, sizing.buffer_bytes, request)?;
+        self.sort.grow(sizing, request)?;
+        self.coder.grow(&self.pool, sizing.block, request)
+    }
+}
