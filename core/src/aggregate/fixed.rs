@@ -12,6 +12,7 @@ use super::{
     intake::{Fold, NoRoom},
     mode::{Intake, Mode},
     state::State,
+    table::GroupTable,
 };
 use crate::{
     block::{Fixed, Frame, FrameBuffer},
@@ -74,7 +75,8 @@ impl<const KEY: usize, const STATE: usize> Fold for Fixed<KEY, STATE> {
             ) {
                 return Ok(None);
             }
-            if table.grow(Request::Optional, |key| hasher.hash(key)).is_err() {
+            let stays_small = intake.mode == Mode::Filling && table.is_large();
+            if stays_small || table.grow(Request::Optional, |key| hasher.hash(key)).is_err() {
                 return Ok(Some(NoRoom::NewKey));
             }
         }

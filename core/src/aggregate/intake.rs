@@ -269,11 +269,10 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         let Storage { table, partitions, pool, .. } = &mut *self.storage;
         let was_growing = self.intake.mode == Mode::Growing;
         let room_bytes = if was_growing { 0 } else { pool.held() + pool.obtainable() };
-        let is_large = table.bytes() >= L::Table::FRONT_BYTES;
         let (reviewed, must_flush) =
-            self.intake.reviewed(is_large, room_bytes, partitions.splitter.fan_out());
+            self.intake.reviewed(table.is_large(), room_bytes, partitions.splitter.fan_out());
         if must_flush {
-            self.flush_table()?;
+            table.recycle(partitions, &self.hasher)?;
         } else if reviewed.mode == Mode::Growing && !was_growing {
             // The table needs the buffers' memory more.
             partitions.narrow()?;

@@ -16,14 +16,14 @@ pub(super) struct Position(u64);
 pub(super) trait GroupTable: Prefetch + Send + Sized + 'static {
     type Layout: Layout;
 
-    /// In front of partitions the table stops growing here, where it is still in cache.
-    const FRONT_BYTES: usize;
-
     fn reserve(sizing: &Sizing) -> usize;
 
     fn new(pool: &Pool, sizing: &Sizing) -> Result<Self>;
 
     fn bytes(&self) -> usize;
+
+    /// Whether a table in front of the partitions should stop growing, to stay in cache.
+    fn is_large(&self) -> bool;
 
     /// Frees memory that holds no group.
     fn trim(&mut self);
@@ -50,12 +50,20 @@ pub(super) trait GroupTable: Prefetch + Send + Sized + 'static {
         partitions: &mut Partitioner<Self::Layout, 1>,
         hasher: &impl KeyHasher,
     ) -> Result<()>;
+
+    /// As `flush`, for a table that is about to be filled again. It may keep its memory.
+    #[inline(always)]
+    fn recycle(
+        &mut self,
+        partitions: &mut Partitioner<Self::Layout, 1>,
+        hasher: &impl KeyHasher,
+    ) -> Result<()> {
+        self.flush(Position::default(), partitions, hasher)
+    }
 }
 
 impl GroupTable for Table {
     type Layout = Variable;
-
-    const FRONT_BYTES: usize = 4 << 20;
 
     fn reserve(sizing: &Sizing) -> usize {
         sizing.table_bytes
@@ -67,6 +75,10 @@ impl GroupTable for Table {
 
     fn bytes(&self) -> usize {
         self.bytes()
+    }
+
+    fn is_large(&self) -> bool {
+        self.bytes() >= 4 << 20
     }
 
     fn trim(&mut self) {
@@ -124,8 +136,6 @@ impl GroupTable for Table {
 impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE> {
     type Layout = Fixed<KEY, STATE>;
 
-    const FRONT_BYTES: usize = 1 << 20;
-
     fn reserve(sizing: &Sizing) -> usize {
         Self::first_bytes(sizing.block)
     }
@@ -136,6 +146,11 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
 
     fn bytes(&self) -> usize {
         self.bytes()
+    }
+
+    /// It is kept at this size from one flush to the next, so it counts as large only once it is full.
+    fn is_large(&self) -> bool {
+        self.is_full() && self.bytes() >= 1 << 20
     }
 
     fn trim(&mut self) {
@@ -185,5 +200,14 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
                 groups.map(|(key, state)| (hasher.hash(key), Frame::state(key, state))),
             )
         })
+    }
+
+    #[inline(never)]
+    fn recycle(
+        &mut self,
+        partitions: &mut Partitioner<Self::Layout, 1>,
+        hasher: &impl KeyHasher,
+    ) -> Result<()> {
+        self.empty_into(|key, state| partitions.push(hasher.hash(key), Frame::state(key, state)))
     }
 }

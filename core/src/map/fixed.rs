@@ -13,12 +13,11 @@ use crate::{
     memory::{Page, Plain, Pool, Request},
 };
 
-/// A table of up to this size stays at most a quarter full: it is in cache whatever its load, and
-/// each extra probe is a mispredicted branch.
-const SPARSE_BYTES: usize = 256 << 10;
+/// A table of up to this size stays in cache, and gains nothing by prefetching.
+const CACHED_BYTES: usize = 256 << 10;
 /// Even at the greatest load, chance never fills this many slots in a row.
 const CROWDED_PROBES: usize = 4096;
-const MIN_SLOTS: usize = 4;
+const MIN_SLOTS: usize = 8;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -86,6 +85,11 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.len == 0 && self.zero.is_none()
+    }
+
+    /// Whether it must grow before it takes another key.
+    pub(crate) fn is_full(&self) -> bool {
+        self.len >= self.threshold
     }
 
     #[inline(always)]
@@ -168,7 +172,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         if self.len < self.threshold {
             // The keys may have come in the order of another table's slots, which doubling under
             // a new multiplier cures. Colliding hashes soon make the table too sparse for that.
-            if self.len < capacity / 4 {
+            if self.len < capacity / 8 {
                 return Err(Error::MapFull);
             }
             let doubled = Page::new(&self.pool, self.slots.len().saturating_mul(2), request)?;
@@ -204,7 +208,12 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     fn fit_to_slots(&mut self) {
         let capacity = self.view().len();
         self.shift = u64::BITS - capacity.ilog2();
-        self.threshold = if self.fits_in_cache() { capacity / 4 } else { capacity / 8 * 5 };
+        // Each extra probe is a mispredicted branch, so a table is sparse while that costs no cache.
+        self.threshold = match self.slots.len() >> 10 {
+            0..=128 => capacity / 8,
+            129..=512 => capacity / 4,
+            _ => capacity / 8 * 5,
+        };
     }
 
     fn change_multiplier(&mut self) {
@@ -243,9 +252,37 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         (len, next)
     }
 
+    /// Gives `each` every key and value, and ends as `clear` does.
+    #[inline]
+    pub(crate) fn empty_into(
+        &mut self,
+        mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let len = self.compact();
+        self.view()[..len].iter().try_for_each(|entry| each(&entry.key, &entry.value))?;
+        self.clear();
+        Ok(())
+    }
+
+    /// Moves the entries to the first slots, and returns their number. Only emptying may follow.
+    fn compact(&mut self) -> usize {
+        let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
+        let mut len = 0;
+        for slot in 0..slots.len() {
+            let entry = slots[slot];
+            slots[len] = entry;
+            len += usize::from(entry.key != [0; KEY]);
+        }
+        if let Some(value) = self.zero {
+            slots[len] = Slot { key: [0; KEY], value };
+            len += 1;
+        }
+        len
+    }
+
     /// Empties the table, and keeps its memory for reuse.
     pub(crate) fn clear(&mut self) {
-        if self.len > 0 {
+        if !self.is_empty() {
             self.slots.fill(0);
         }
         self.start_afresh();
@@ -263,16 +300,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     /// Gives `write` the free slots' memory to use as it likes, and every entry as `move_out` would. It
     /// ends as `shrink` does.
     pub(crate) fn drain<R>(&mut self, write: impl FnOnce(&mut [u8], &[u8]) -> R) -> R {
-        let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
-        let mut len = 0;
-        for slot in 0..slots.len() {
-            slots[len] = slots[slot];
-            len += usize::from(slots[slot].key != [0; KEY]);
-        }
-        if let Some(value) = self.zero {
-            slots[len] = Slot { key: [0; KEY], value };
-            len += 1;
-        }
+        let len = self.compact();
         let (rows, spare) = self.slots.split_at_mut(len * Self::SLOT_BYTES);
         let written = write(spare, rows);
         self.shrink();
@@ -283,7 +311,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
 impl<const KEY: usize, const VALUE: usize> Prefetch for FixedTable<KEY, VALUE> {
     #[inline(always)]
     fn fits_in_cache(&self) -> bool {
-        self.slots.len() <= SPARSE_BYTES
+        self.slots.len() <= CACHED_BYTES
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@
 use core::{marker::PhantomData, mem};
 
 use crate::{
-    block::{Coder, Frame, Layout, Output, Run, RunWriter},
+    block::{Coder, Frame, Layout, Output, Run, RunWriter, Tape},
     cpu::prefetch,
     error::Result,
     memory::{Page, Pool, PoolVec, Request},
@@ -109,7 +109,15 @@ impl<L: Layout> Splitter<L> {
         if writer.try_push::<L>(buffer, frame) {
             return Ok(0);
         }
-        self.push_to_full(partition, frame, output)
+        // As separate arguments, so that the frame is not put on the stack for every row.
+        self.push_to_full(
+            partition,
+            frame.key,
+            frame.value,
+            frame.is_state,
+            output.coder,
+            output.tape,
+        )
     }
 
     #[cold]
@@ -117,9 +125,13 @@ impl<L: Layout> Splitter<L> {
     fn push_to_full(
         &mut self,
         partition: usize,
-        frame: Frame<'_>,
-        output: &mut Output<'_>,
+        key: &[u8],
+        value: &[u8],
+        is_state: bool,
+        coder: &mut Coder,
+        tape: &mut Tape,
     ) -> Result<usize> {
+        let (frame, output) = (Frame { key, value, is_state }, &mut Output { coder, tape });
         match self.pause.checked_sub(1) {
             Some(left) => self.pause = left,
             None => self.widen(output.coder),
