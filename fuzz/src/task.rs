@@ -28,9 +28,14 @@ pub struct Task {
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub enum Kind {
-    Aggregator { fold: Fold, sorted: u8 },
     /// With a number, the cursor takes steps of so many bytes.
     Sorter(Order, Widths, Option<u16>),
+    /// It has a fixed-width layout if it has a number for the width.
+    Aggregator {
+        fold: Fold,
+        sorted: u8,
+        width: Option<u8>,
+    },
     Join(u8),
     Drain,
 }
@@ -115,9 +120,13 @@ impl Task {
         let Rig { pool, spill, .. } = rig;
         let (max_record_bytes, hashes) = (self.max_record_bytes(), self.hashes());
         match self.kind {
-            Kind::Aggregator { fold, sorted } => {
+            Kind::Aggregator { fold, sorted, width } => {
                 let options = aggregator_model::Options { fold, max_record_bytes, hashes, sorted };
-                aggregator_model::check(pool, spill, options, &aggregator_ops(actions))
+                let ops = aggregator_ops(actions);
+                match width {
+                    None => aggregator_model::check(pool, spill, options, &ops),
+                    Some(width) => aggregator_model::check_fixed(pool, spill, options, width, &ops),
+                }
             }
             Kind::Sorter(order, widths, step_bytes) => {
                 let options = sorter_model::Options { order, max_record_bytes, widths };

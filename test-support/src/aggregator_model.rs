@@ -4,10 +4,15 @@
 use std::{collections::BTreeMap, mem};
 
 use fastrand::Rng;
-use spillmap::{Aggregator, Error, Groups, KeyHasher, Pool, Spill};
+use spillmap::{Aggregator, Error, KeyHasher, Pool, Spill, Step};
 
 pub use crate::folds::{FOLDS, Fold};
-use crate::{Pair, Rival, Rivals, awkward_rows, colliding_hasher, folds::AnyCombiner};
+use crate::{
+    Pair, Rival, Rivals,
+    any_aggregator::{AnyAggregator, AnyGroups},
+    awkward_rows, colliding_hasher,
+    folds::AnyCombiner,
+};
 
 /// One step. Any list of them is valid: what is unfinished at its end is finished then. A number
 /// picks one of the unfinished siblings, modulo how many there are.
@@ -55,16 +60,75 @@ pub struct Options {
 /// If an answer or a refusal is wrong, if it fails for another reason once it has started, or if
 /// it goes on after a failure.
 pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result<(), Error> {
-    let Options { fold, max_record_bytes, hashes, sorted } = options;
+    let Options { fold, max_record_bytes, hashes, .. } = options;
     let combiner = AnyCombiner { fold, max_record_bytes };
     let builder = Aggregator::builder(pool, spill, combiner).max_record_bytes(max_record_bytes);
+    let first: Box<dyn AnyAggregator> = match hashes {
+        None => Box::new(builder.build()?),
+        Some(hashes) => Box::new(builder.hasher(colliding_hasher(hashes)).build()?),
+    };
+    drive(pool, first, combiner, options.sorted, ops)
+}
+
+/// As [`check`], in a fixed-width layout. `width` picks the keys' width among those that the fold's
+/// states have been built for, and each key is brought to it. A fold whose states have no fixed
+/// width is replaced with a sum.
+///
+/// # Errors
+///
+/// As [`check`].
+pub fn check_fixed(
+    pool: &Pool,
+    spill: &Spill,
+    options: Options,
+    width: u8,
+    ops: &[Op],
+) -> Result<(), Error> {
+    let fold = if matches!(options.fold, Fold::First | Fold::Journal) {
+        Fold::SumU64
+    } else {
+        options.fold
+    };
+    let combiner = AnyCombiner { fold, max_record_bytes: usize::MAX };
+    let hasher = move |key: &[u8]| match options.hashes {
+        Some(hashes) => colliding_hasher(hashes).hash(key),
+        None => key
+            .iter()
+            .fold(0u64, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)),
+    };
+    let builder = Aggregator::builder(pool, spill, combiner).hasher(hasher);
+    let (first, key_width): (Box<dyn AnyAggregator>, _) = match (fold, width % 3) {
+        (Fold::Distinct, _) => (Box::new(builder.fixed_width::<3, 0>().build()?), 3),
+        (Fold::SumI64, _) => (Box::new(builder.fixed_width::<13, 16>().build()?), 13),
+        (_, 0) => (Box::new(builder.fixed_width::<32, 8>().build()?), 32),
+        _ => (Box::new(builder.fixed_width::<8, 8>().build()?), 8),
+    };
+    let at_width = |op: &Op| match op {
+        Op::Row(key, value) => Op::Row(key_of_width(key, key_width), value.clone()),
+        other => other.clone(),
+    };
+    drive(pool, first, combiner, options.sorted, &ops.iter().map(at_width).collect::<Vec<_>>())
+}
+
+/// Folds `key` into `width` bytes. The empty key gives all zeros, and a few others all ones.
+fn key_of_width(key: &[u8], width: usize) -> Vec<u8> {
+    let mut folded = vec![0u8; width];
+    for (position, byte) in key.iter().enumerate() {
+        folded[position % width] = folded[position % width].wrapping_mul(11) ^ byte;
+    }
+    if key.starts_with(&[0xff; 6]) { vec![0xff; width] } else { folded }
+}
+
+fn drive(
+    pool: &Pool,
+    first: Box<dyn AnyAggregator>,
+    combiner: AnyCombiner,
+    sorted: u8,
+    ops: &[Op],
+) -> Result<(), Error> {
     let driver =
         Driver { combiner, sorted, rivals: Rivals::new(pool), queued: vec![], models: vec![] };
-    let result = match hashes {
-        None => driver.run(builder.build()?, ops),
-        Some(hashes) => driver.run(builder.hasher(colliding_hasher(hashes)).build()?, ops),
-    };
-    result.inspect_err(crate::assert_is_from_store)
+    driver.run(first, ops).inspect_err(crate::assert_is_from_store)
 }
 
 /// `rows` awkward rows for `options`, pushed in every way, often with siblings and rivals.
@@ -110,20 +174,16 @@ struct Driver<'a> {
 }
 
 /// An unfinished aggregator, and the number of its model.
-type Sibling<H> = (Aggregator<AnyCombiner, H>, usize);
+type Sibling = (Box<dyn AnyAggregator>, usize);
 
-struct Cursor<H: KeyHasher + Send + 'static> {
-    groups: Groups<AnyCombiner, H>,
+struct Cursor {
+    groups: Box<dyn AnyGroups>,
     is_sorted: bool,
     last_key: Option<Vec<u8>>,
 }
 
 impl Driver<'_> {
-    fn run<H: KeyHasher + Clone + Send + 'static>(
-        mut self,
-        first: Aggregator<AnyCombiner, H>,
-        ops: &[Op],
-    ) -> Result<(), Error> {
+    fn run(mut self, first: Box<dyn AnyAggregator>, ops: &[Op]) -> Result<(), Error> {
         self.models.push(Model::new());
         let (mut siblings, mut cursors) = (vec![(first, 0)], Vec::new());
         for op in ops.iter().chain([&Op::PushBatch(0)]) {
@@ -163,35 +223,28 @@ impl Driver<'_> {
         self.read(cursors)
     }
 
-    fn push_each<H: KeyHasher + Send + 'static>(
-        &mut self,
-        sibling: &mut Sibling<H>,
-        as_states: bool,
-    ) -> Result<(), Error> {
+    fn push_each(&mut self, sibling: &mut Sibling, as_states: bool) -> Result<(), Error> {
         for (key, value) in mem::take(&mut self.queued) {
             // A value that has no state is no state either, unless it has an `i128`'s length.
             let state = self.combiner.expected_state(&value);
             if as_states && (state.is_some() || value.len() != 16) {
                 let given = state.as_ref().unwrap_or(&value);
-                let pushed = sibling.0.push_state(&key, given);
+                let pushed = sibling.0.push(&key, given, true);
                 self.settle(sibling, &key, given.len(), state, pushed)?;
             } else {
-                let pushed = sibling.0.push(&key, &value);
+                let pushed = sibling.0.push(&key, &value, false);
                 self.settle(sibling, &key, value.len(), state, pushed)?;
             }
         }
         Ok(())
     }
 
-    fn push_batch<H: KeyHasher + Send + 'static>(
-        &mut self,
-        sibling: &mut Sibling<H>,
-    ) -> Result<(), Error> {
+    fn push_batch(&mut self, sibling: &mut Sibling) -> Result<(), Error> {
         let rows = mem::take(&mut self.queued);
         let mut rest = rows.iter();
         while rest.len() > 0 {
-            let stop = sibling.0.push_batch(rest.clone().map(|(key, value)| (key, value))).err();
-            let applied = stop.map_or(rest.len(), |stop| stop.applied);
+            let pushed = sibling.0.push_some(rest.as_slice());
+            let (applied, stop) = (pushed.unwrap_or_else(|stop| stop.applied), pushed.err());
             let results = (0..applied).map(|_| Ok(())).chain(stop.map(|stop| Err(stop.error)));
             for (pushed, (key, value)) in results.zip(&mut rest) {
                 let state = self.combiner.expected_state(value);
@@ -202,9 +255,9 @@ impl Driver<'_> {
     }
 
     /// Checks the result of pushing a row, and applies it to the model if it was taken.
-    fn settle<H: KeyHasher + Send + 'static>(
+    fn settle(
         &mut self,
-        (aggregator, model): &mut Sibling<H>,
+        (aggregator, model): &mut Sibling,
         key: &[u8],
         value_len: usize,
         state: Option<Vec<u8>>,
@@ -220,28 +273,26 @@ impl Driver<'_> {
             Err(Error::RecordTooLarge { .. }) => assert!(!fits, "{bytes} bytes were refused"),
             Err(Error::CombinerFailed { .. }) => assert_eq!(state, None, "a value was refused"),
             Err(error) => {
-                assert_eq!(aggregator.push(b"", b""), Err(error), "the failure did not latch");
+                assert_eq!(
+                    aggregator.push(b"", b"", false),
+                    Err(error),
+                    "the failure did not latch"
+                );
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    fn finish<H: KeyHasher + Send + 'static>(
-        &mut self,
-        (aggregator, _): Sibling<H>,
-    ) -> Result<Cursor<H>, Error> {
+    fn finish(&mut self, (aggregator, _): Sibling) -> Result<Cursor, Error> {
         let is_sorted = self.sorted & 1 == 1;
         self.sorted = self.sorted.rotate_right(1);
-        let groups = if is_sorted { aggregator.finish_sorted() } else { aggregator.finish() }?;
+        let groups = aggregator.finish(is_sorted)?;
         Ok(Cursor { groups, is_sorted, last_key: None })
     }
 
     /// Reads the cursors in turn.
-    fn read<H: KeyHasher + Send + 'static>(
-        mut self,
-        mut cursors: Vec<Cursor<H>>,
-    ) -> Result<(), Error> {
+    fn read(mut self, mut cursors: Vec<Cursor>) -> Result<(), Error> {
         let mut models = mem::take(&mut self.models).into_iter();
         let mut expected = models.next().unwrap();
         models.flatten().for_each(|(key, state)| add(&self.combiner, &mut expected, &key, state));
@@ -250,6 +301,10 @@ impl Driver<'_> {
         while !cursors.is_empty() {
             turn = (turn + 1) % cursors.len();
             let Cursor { groups, is_sorted, last_key } = &mut cursors[turn];
+            // Now and then a rival acts between two short steps. An error recurs below.
+            if expected.len().is_multiple_of(3) && groups.step(100) == Ok(Step::Working) {
+                self.rivals.after_result();
+            }
             match groups.next_record() {
                 Ok(Some((key, state))) => {
                     // First, since the group must outlive whatever a rival does.

@@ -2,6 +2,7 @@
 
 pub mod aggregator_model;
 pub mod allocator_suite;
+mod any_aggregator;
 pub mod buffer_model;
 pub mod exchange_model;
 mod failing_allocator;

@@ -24,6 +24,8 @@ fn aggregator(siblings: usize, hashes: Option<u8>, sorted: u8) -> Subject {
     use aggregator_model::{Op, Options};
     let mut ops = vec![Op::Sibling(0); siblings];
     for (number, (key, value)) in rows() {
+        // Every other value is a number, which a sum of a fixed width takes too.
+        let value = if number % 2 == 0 { value } else { (number as u64).to_le_bytes().into() };
         ops.push(Op::Row(key, value));
         match number {
             100 | 500 => ops.push(Op::PushBatch(1)),
@@ -69,6 +71,8 @@ fn fail_every_call(
         (sorter(Order::Length, Widths::Variable, Rival::Release), 1),
         (sorter(Order::Bytes, Widths::Key8Value8, Rival::TakeAll), 0),
         (sorter(Order::Bytes, Widths::Key32Value41, Rival::TakeAll), 2),
+        (aggregator(1, None, 0b01).at_fixed_width(0), 0),
+        (aggregator(1, Some(1), 0).at_fixed_width(1), 0),
     ];
     for (number, (subject, codec_bits)) in subjects.iter().enumerate() {
         for call in 0.. {
@@ -133,11 +137,11 @@ fn altered_bytes_never_reach_the_answer() {
 fn an_allocator_that_gives_out_far_below_the_limit_causes_spills() {
     const KEYS: u32 = 300_000;
     let rig = Rig::new(1 << 30);
-    rig.allocator.set_budget(Some(MIB));
+    rig.allocator.set_budget(Some(16 * KIB));
     let refusal = Aggregator::new(&rig.pool, &rig.spill, Count);
     assert!(matches!(refusal, Err(Error::AllocatorRefused { .. })));
 
-    rig.allocator.set_budget(Some(7 * MIB));
+    rig.allocator.set_budget(Some(2 * MIB));
     let mut counts = counter(&rig);
     count(&mut counts, 0..KEYS);
     assert_counted(counts, KEYS, 1);

@@ -45,6 +45,13 @@ fn an_aggregator_agrees_with_the_model_with_a_table_beyond_the_cache() {
 }
 
 #[test]
+fn a_fixed_width_aggregator_agrees_with_the_model_at_every_budget() {
+    agrees(Subject::fixed_aggregator, 0..54, 2000, 0);
+    agrees(Subject::fixed_aggregator, 1000..1036, 12_000, 100 << 10);
+    agrees(Subject::fixed_aggregator, 3000..3004, 200_000, 1 << 20);
+}
+
+#[test]
 fn a_sorter_finishes_at_the_named_minimum() {
     agrees(Subject::sorter, 0..100, 2000, 0);
 }
@@ -62,7 +69,7 @@ fn a_sorter_agrees_with_a_stable_sort_in_a_large_pool() {
 #[test]
 #[ignore = "takes minutes"]
 fn both_agree_with_their_models_over_many_seeds() {
-    for make in [Subject::aggregator, Subject::sorter] {
+    for make in [Subject::aggregator, Subject::fixed_aggregator, Subject::sorter] {
         agrees(make, 10_000..13_000, 2000, 0);
         agrees(make, 20_000..23_000, 4000, 40 << 10);
         agrees(make, 30_000..31_000, 12_000, 250 << 10);

@@ -11,6 +11,8 @@ use spillmap_test_support::{
 /// An operator's options, and what is done to it.
 pub enum Subject {
     Aggregator(aggregator_model::Options, Vec<aggregator_model::Op>),
+    /// The same in a fixed-width layout, with the number that picks the width.
+    FixedAggregator(aggregator_model::Options, u8, Vec<aggregator_model::Op>),
     Sorter(sorter_model::Options, Vec<sorter_model::Op>),
 }
 
@@ -31,6 +33,16 @@ impl Subject {
         Self::Aggregator(options, aggregator_model::random_ops(seed, rows, options))
     }
 
+    pub fn fixed_aggregator(seed: u64, rows: usize, max_record_bytes: usize) -> Self {
+        Self::aggregator(2 * seed + 1, rows, max_record_bytes.max(40))
+            .at_fixed_width(seed as u8 / 9)
+    }
+
+    pub fn at_fixed_width(self, width: u8) -> Self {
+        let Self::Aggregator(options, ops) = self else { panic!("it is no aggregator") };
+        Self::FixedAggregator(options, width, ops)
+    }
+
     pub fn sorter(seed: u64, rows: usize, max_record_bytes: usize) -> Self {
         // Half have the variable layout, and the others each fixed one in turn.
         let widths = WIDTHS[(seed as usize / 3 % 8).saturating_sub(3)];
@@ -43,6 +55,9 @@ impl Subject {
         let Rig { pool, spill, .. } = rig;
         match self {
             Self::Aggregator(options, ops) => aggregator_model::check(pool, spill, *options, ops),
+            Self::FixedAggregator(options, width, ops) => {
+                aggregator_model::check_fixed(pool, spill, *options, *width, ops)
+            }
             Self::Sorter(options, ops) => sorter_model::check(pool, spill, *options, ops),
         }
     }
