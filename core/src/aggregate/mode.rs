@@ -31,8 +31,9 @@ pub(super) struct Intake {
     pub(super) next_review: usize,
     /// Whether the table has been emptied since then.
     is_fresh: bool,
-    /// How many reviews the next bypass lasts.
+    /// How many reviews the next bypass lasts, and how many are left of this one.
     bypass: usize,
+    bypass_left: usize,
     /// The most memory that the groups are known not to fit in.
     outgrown_bytes: usize,
 }
@@ -76,16 +77,17 @@ impl Intake {
             next_review = next_review.min(2 * self.next_review + 16);
         } else if room_bytes / 5 * 4 > self.outgrown_bytes {
             self.mode = Mode::Growing;
+        } else if self.mode == Mode::Bypass {
+            self.bypass_left = self.bypass_left.saturating_sub(1);
+            self.mode = if self.bypass_left == 0 { Mode::Filling } else { Mode::Bypass };
         } else if self.is_fresh {
             // There is nothing to judge.
-        } else if self.mode == Mode::Bypass {
-            self.mode = Mode::Filling;
         } else if is_useful {
             (self.mode, self.bypass) = (if is_full { Mode::Frozen } else { Mode::Filling }, 0);
         } else if is_full {
             // At first the hot keys may only have changed, so the table gets another try.
             self.mode = if self.bypass == 0 { Mode::Filling } else { Mode::Bypass };
-            next_review *= self.bypass.max(1);
+            self.bypass_left = self.bypass;
             self.bypass = (self.bypass * 4).clamp(MIN_BYPASS, MAX_BYPASS);
             must_flush = true;
         }
@@ -119,8 +121,11 @@ mod tests {
             let must_flush;
             (intake, must_flush) =
                 Intake { rows: 100, misses, ..intake }.reviewed(is_large, 1000, 1);
-            let periods = intake.next_review / REVIEW_ROWS;
-            assert_eq!((intake.mode, periods, must_flush), expected, "step {step}");
+            let (mode, mut reviews) = (intake.mode, 1);
+            while intake.reviewed(false, 1000, 1).0.mode == Bypass {
+                (intake, reviews) = (intake.reviewed(false, 1000, 1).0, reviews + 1);
+            }
+            assert_eq!((mode, reviews, must_flush), expected, "step {step}");
         }
     }
 

@@ -1,5 +1,8 @@
 //! A stream of blocks on a tape. Each block links to the next, so hundreds of streams can grow on
 //! one tape at once, and finding one again takes three numbers however long it is.
+//!
+//! A stream sets aside a *stretch* of the tape at a time, so that its blocks lie together. The
+//! stretches grow with it, and its reader tells the store of each before it reads there.
 
 use core::mem;
 
@@ -8,6 +11,18 @@ use super::{
     format::{Label, RECORDS},
 };
 use crate::error::{Result, verify};
+
+/// The most that a reader asks the store to fetch ahead.
+const MAX_PREFETCH_BYTES: u64 = 2 << 20;
+
+/// The length of the next stretch of a stream that has stored `stored_bytes`, in blocks of about
+/// `block_bytes`. The end of the last stretch goes unused. That is only a hole in a store with no
+/// end, but counts against a capacity, so there it is at most a sixteenth and a block.
+fn stretch_bytes(tape: &Tape, stored_bytes: u64, block_bytes: u64) -> u64 {
+    let least = if block_bytes >= 16 << 10 { 4 * block_bytes } else { 1 };
+    let bytes = if tape.is_bounded() { stored_bytes / 16 } else { (stored_bytes / 4).max(least) };
+    bytes.max(1).next_multiple_of(block_bytes)
+}
 
 /// A finished stream.
 #[derive(Clone, Copy, Default)]
@@ -24,10 +39,12 @@ pub(crate) struct ChainWriter {
     sequence: u64,
     /// Where the next block goes, as the last one has said.
     position: u64,
-    /// The end of the room that is set aside there.
-    room_end: u64,
+    /// The end of the stretch that is set aside there.
+    stretch_end: u64,
     /// The length of a whole block of the last write.
     last_typical: u64,
+    /// The length of its blocks together.
+    stored_bytes: u64,
 }
 
 impl ChainWriter {
@@ -54,7 +71,7 @@ impl ChainWriter {
     ) -> Result<Run> {
         if !(self.is_empty() && payload.is_empty()) {
             self.write_blocks(coder, tape, payload, true)?;
-            if self.room_end == tape.end() {
+            if self.stretch_end == tape.end() {
                 tape.truncate(self.position);
             }
         }
@@ -71,33 +88,36 @@ impl ChainWriter {
         let typical = coder.padded_len(payload.len().clamp(1, coder.max_payload())) as u64;
         let is_steady = mem::replace(&mut self.last_typical, typical) == typical;
         if self.is_empty() {
-            self.take_room(tape, typical, 1);
+            self.take_stretch(tape, typical, 1);
             self.run = Run { first: self.position, stream: tape.new_stream(), bytes: 0 };
         }
         loop {
-            let room = (self.room_end - self.position).min(typical) as usize - coder.overhead();
+            let room = (self.stretch_end - self.position).min(typical) as usize - coder.overhead();
             let (piece, rest) = payload.split_at(payload.len().min(room));
             let is_last = ends && rest.is_empty();
             let packed = coder.pack(piece);
             let position = self.position;
             self.position += packed.padded_len as u64;
+            self.stored_bytes += packed.padded_len as u64;
             self.run.bytes += piece.len() as u64;
             if is_last {
                 // No block follows.
             } else if is_steady && typical.is_power_of_two() && !packed.is_compressed() {
                 // A kernel caches an aligned block in one piece, which takes a third less time.
                 self.position = self.position.next_multiple_of(typical);
-                if self.position + typical > self.room_end {
-                    self.take_room(tape, typical, typical);
+                if self.position + typical > self.stretch_end {
+                    self.take_stretch(tape, typical, typical);
                 }
-            } else if self.room_end - self.position < (typical / 4).max(coder.padded_len(1) as u64)
+            } else if self.stretch_end - self.position
+                < (typical / 16).max(coder.padded_len(1) as u64)
             {
-                self.take_room(tape, typical, 1);
+                self.take_stretch(tape, typical, 1);
             }
             let (stream, sequence) = (self.run.stream, self.sequence);
             let next = if is_last { 0 } else { self.position };
             let label = Label { serializer: RECORDS, stream, sequence, next, is_last };
             self.sequence += 1;
+            coder.count_traffic(packed.padded_len);
             tape.write(position, coder.seal(packed, label)?)?;
             payload = rest;
             if payload.is_empty() {
@@ -106,14 +126,13 @@ impl ChainWriter {
         }
     }
 
-    /// Uninit grows with the stream: reads become sequential, and at most a sixteenth goes unused.
-    fn take_room(&mut self, tape: &mut Tape, block_bytes: u64, align: u64) {
-        let len = (self.run.bytes / 16).max(1).next_multiple_of(block_bytes);
+    fn take_stretch(&mut self, tape: &mut Tape, block_bytes: u64, align: u64) {
+        let len = stretch_bytes(tape, self.stored_bytes, block_bytes);
         let start = tape.extend(len, align);
-        if self.is_empty() && self.run.bytes == 0 || start != self.room_end {
+        if self.is_empty() && self.run.bytes == 0 || start != self.stretch_end {
             self.position = start;
         }
-        self.room_end = start + len;
+        self.stretch_end = start + len;
     }
 }
 
@@ -125,6 +144,9 @@ pub(crate) struct ChainReader {
     /// How much to read before the header has told the length.
     guess: usize,
     has_more: bool,
+    /// The length of the blocks that have been read, and where the store was last asked to fetch.
+    stored_bytes: u64,
+    prefetched: (u64, u64),
 }
 
 impl ChainReader {
@@ -134,7 +156,14 @@ impl ChainReader {
 
     /// Goes on from a [`position`](Self::position).
     pub(super) fn at(rest: Run, sequence: u64) -> Self {
-        Self { rest, sequence, guess: 0, has_more: rest.bytes > 0 }
+        Self {
+            rest,
+            sequence,
+            guess: 0,
+            has_more: rest.bytes > 0,
+            stored_bytes: 0,
+            prefetched: (0, 0),
+        }
     }
 
     pub(super) fn position(&self) -> (Run, u64) {
@@ -159,7 +188,9 @@ impl ChainReader {
         let position = self.rest.first;
         let most = coder.padded_len(self.rest.bytes.min(coder.max_payload() as u64) as usize);
         let guess = if self.guess == 0 { most } else { self.guess.min(most) };
+        self.prefetch(tape, guess as u64);
         let len = fetch(coder, tape, position, guess)?;
+        self.stored_bytes += len as u64;
         self.guess = if len < self.guess / 2 { len } else { self.guess.max(len) };
 
         let (label, plain_len) = coder.open(payload)?;
@@ -174,7 +205,24 @@ impl ChainReader {
         self.rest.first = label.next;
         self.sequence += 1;
         self.has_more = !label.is_last;
+        if self.has_more {
+            // The store can fetch the next stretch while this block's rows are worked on.
+            self.prefetch(tape, self.guess as u64);
+        }
         Ok(plain_len)
+    }
+
+    /// Tells the store of the stretch that starts with the next block, unless it has been told.
+    fn prefetch(&mut self, tape: &Tape, block_bytes: u64) {
+        let start = self.rest.first;
+        if !(self.prefetched.0..self.prefetched.1).contains(&start) {
+            let len =
+                stretch_bytes(tape, self.stored_bytes.min(4 * MAX_PREFETCH_BYTES), block_bytes);
+            let len =
+                len.min(self.rest.bytes.saturating_add(block_bytes).next_multiple_of(block_bytes));
+            self.prefetched = (start, start.saturating_add(len));
+            tape.prefetch(start, len);
+        }
     }
 }
 
@@ -183,6 +231,7 @@ impl ChainReader {
 pub(super) fn fetch(coder: &mut Coder, tape: &Tape, position: u64, guess: usize) -> Result<usize> {
     let read = tape.read(position, &mut coder.inbox()[..guess])?;
     let len = coder.claimed_len()?;
+    coder.count_traffic(read.max(len));
     if len > read {
         let more = tape.read(position + read as u64, &mut coder.inbox()[read..len])?;
         verify(read + more == len, "truncated")?;

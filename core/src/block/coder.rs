@@ -31,6 +31,8 @@ pub(crate) struct Coder {
     block: Page,
     block_bytes: usize,
     unit: usize,
+    /// The bytes of blocks that have been written or read since `take_traffic`.
+    traffic: usize,
 }
 
 impl Coder {
@@ -40,7 +42,7 @@ impl Coder {
         codec.admit(pool)?;
         let block = Page::aligned(pool, codec.page_bytes(block_bytes), unit, Request::Required)?;
         let compressor = codec.compresses.then(|| Compressor::new(pool)).transpose()?;
-        Ok(Self { codec: codec.clone(), compressor, block, block_bytes, unit })
+        Ok(Self { codec: codec.clone(), compressor, block, block_bytes, unit, traffic: 0 })
     }
 
     /// Allows blocks of up to `block_bytes`.
@@ -48,6 +50,15 @@ impl Coder {
         self.block.grow(pool, self.codec.page_bytes(block_bytes), request)?;
         self.block_bytes = self.block_bytes.max(block_bytes);
         Ok(())
+    }
+
+    pub(super) fn count_traffic(&mut self, bytes: usize) {
+        self.traffic = self.traffic.saturating_add(bytes);
+    }
+
+    /// The bytes that have gone to or come from the store since the last call, for a step's budget.
+    pub(crate) fn take_traffic(&mut self) -> usize {
+        core::mem::take(&mut self.traffic)
     }
 
     pub(crate) fn overhead(&self) -> usize {

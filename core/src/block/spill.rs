@@ -25,7 +25,7 @@ pub(super) struct Extent {
 
 #[derive(Default)]
 struct SpillState {
-    /// The extents in use, in order. Uninit is set aside as each tape is made, so that spilling
+    /// The extents in use, in order. Room is set aside as each tape is made, so that spilling
     /// never allocates.
     claimed: PoolVec<Extent>,
     tapes: usize,

@@ -47,6 +47,11 @@ impl Tape {
         Ok(Self { spill: spill.clone(), extents, claimed: 0, end: 0, held: None, _secrecy })
     }
 
+    /// Whether the store has a capacity.
+    pub(super) fn is_bounded(&self) -> bool {
+        self.spill.capacity() < 1 << 60
+    }
+
     pub(crate) fn end(&self) -> u64 {
         self.end
     }
@@ -135,6 +140,8 @@ impl Tape {
         self.claimed += extent.len;
         self.extents.push(extent).or(Err(self.spill.full()))
     }
+
+    pub(super) fn prefetch(&self, _position: u64, _len: u64) {}
 
     /// Keeps an empty tape in memory for as long as `pool` has some to spare.
     pub(crate) fn hold_in_memory(&mut self, pool: &Pool) {

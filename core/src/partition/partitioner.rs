@@ -307,7 +307,8 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         let has_row = self.read_row(reader, shared)?;
         let read = reader.frames().len().saturating_sub(before);
         reader.bytes_read += read as u64;
-        budget.spend(read);
+        // A compressed block costs what it holds, and a small one its header too.
+        budget.spend(self.coder.take_traffic().max(read));
         Ok(has_row)
     }
 

@@ -137,10 +137,8 @@ impl<L: Layout> Splitter<L> {
             None => self.widen(output.coder),
         }
         let buffer = &mut self.buffers[partition * self.width..][..self.width];
-        let writer = &mut self.writers[partition];
-        let pending = writer.filled() + frame.record_bytes();
-        writer.push::<L>(buffer, frame, output)?;
-        Ok(pending.saturating_sub(writer.filled()))
+        self.writers[partition].push::<L>(buffer, frame, output)?;
+        Ok(output.coder.take_traffic())
     }
 
     pub(super) fn write_through<'a>(
@@ -207,8 +205,8 @@ impl<L: Layout> Splitter<L> {
                 return Ok(false);
             }
             let writer = &mut self.writers[self.ended];
-            budget.spend(output.coder.padded_len(writer.filled()));
             each(self.ended, writer.finish(&self.buffers[self.ended * self.width..], output)?);
+            budget.spend(output.coder.take_traffic());
             self.ended += 1;
         }
         self.ended = 0;

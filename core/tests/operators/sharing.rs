@@ -19,15 +19,14 @@ fn an_aggregator_that_has_the_whole_pool_makes_room_for_seven_more() {
     const KEYS: u32 = 30_000;
     let rig = Rig::new(2 * MIB);
     let mut first = counter(&rig);
-    let reserve = rig.pool.used();
     count(&mut first, 0..KEYS);
     assert!(rig.pool.used() > 3 * MIB / 2 - 200 * KIB && rig.spill.bytes_written() == 0);
 
     let mut others = [(); 7].map(|()| counter(&rig));
-    assert!(rig.pool.usage().last().unwrap().used <= reserve, "the index was kept");
     for start in (0..KEYS).step_by(1000) {
         others.iter_mut().for_each(|counts| count(counts, start..start + 1000));
     }
+    assert!(first.usage().used <= 2 * MIB / 6, "the index was kept");
     others.into_iter().chain([first]).for_each(|counts| assert_counted(counts, KEYS, 1));
 }
 
