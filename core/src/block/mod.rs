@@ -39,6 +39,7 @@ mod lz4;
 mod queues;
 mod run;
 mod secrecy;
+mod space;
 mod spill;
 mod stack;
 mod store;

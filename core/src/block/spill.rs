@@ -1,68 +1,24 @@
 //! The handle that operators spill through. It hands out the store's space in extents.
 
 use core::{
-    fmt, mem, ptr,
+    fmt, iter, ptr,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
 use rapidhash::v3::rapidhash_v3;
 
-use super::{Codec, CodecOptions, Compression, Secrecy, SpillStore, lease::Lease};
+use super::{Codec, CodecOptions, Compression, Secrecy, SpillStore, lease::Lease, space::Space};
 use crate::{
     error::{Error, Result},
     memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
 };
 
-/// The most extents that one tape holds.
-pub(super) const EXTENTS_PER_TAPE: usize = 48;
-
-/// A range of the store.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Extent {
-    pub(super) offset: u64,
-    pub(super) len: u64,
-}
-
-#[derive(Default)]
+/// What the host's lock guards.
 struct SpillState {
-    /// The extents in use, in order. Room is set aside as each tape is made, so that spilling
-    /// never allocates.
-    claimed: PoolVec<Extent>,
-    tapes: usize,
+    space: Space,
     next_stream: u64,
     bytes_written: u64,
     bytes_read: u64,
-}
-
-impl SpillState {
-    /// Takes the first gap that holds `len`, or else all of the largest.
-    fn claim(&mut self, len: u64, capacity: u64) -> Option<Extent> {
-        let (mut best, mut position) = (Extent::default(), 0);
-        let mut offset = 0;
-        let end = Extent { offset: capacity, len: 0 };
-        for (index, next) in self.claimed.iter().chain([&end]).enumerate() {
-            let gap = (next.offset - offset).min(len);
-            if gap > best.len {
-                (best, position) = (Extent { offset, len: gap }, index);
-            }
-            offset = next.offset + next.len;
-        }
-        if best.len == 0 {
-            return None;
-        }
-        self.claimed.push(best).ok()?;
-        let last = self.claimed.len() - 1;
-        self.claimed.copy_within(position..last, position + 1);
-        self.claimed[position] = best;
-        Some(best)
-    }
-
-    fn release(&mut self, extent: Extent) {
-        if let Ok(position) = self.claimed.binary_search_by_key(&extent.offset, |e| e.offset) {
-            self.claimed.copy_within(position + 1.., position);
-            self.claimed.pop();
-        }
-    }
 }
 
 /// Where a new spill starts to number its streams. Blocks that an earlier spill left in the store
@@ -125,12 +81,13 @@ impl Spill {
         codec.admit(pool)?;
         let could_leak = cfg!(feature = "encrypt") && !codec.encrypts() && !is_plain;
         let (layout, id) = (store.layout(), store.store_id());
-        let next_stream = first_stream(pool);
+        let (unit, next_stream) = (layout.unit()?, first_stream(pool));
+        let space = Space::new(layout.capacity, unit as u64);
         let inner = Inner {
-            state: pool.guard(SpillState { next_stream, ..SpillState::default() }),
+            state: pool.guard(SpillState { space, next_stream, bytes_written: 0, bytes_read: 0 }),
             pool: pool.clone(),
             capacity: layout.capacity,
-            unit: layout.unit()?,
+            unit,
             codec,
             shuffle_codec,
             process_id: pool.process_id(),
@@ -151,6 +108,12 @@ impl Spill {
     /// The bytes read from the store so far.
     pub fn bytes_read(&self) -> u64 {
         self.inner.state.with(|state| state.bytes_read)
+    }
+
+    /// The bytes of the store that operators occupy now, with the gaps that they leave between
+    /// their blocks.
+    pub fn bytes_in_use(&self) -> u64 {
+        self.inner.state.with(|state| state.space.bytes_in_use())
     }
 
     pub(crate) fn codec(&self) -> &Codec {
@@ -191,62 +154,79 @@ impl Spill {
         if pool.process_id() == *process_id { Ok(store) } else { Err(Error::WrongProcess) }
     }
 
-    /// Makes room in the list for the extents of one more tape.
-    pub(super) fn add_tape(&self, pool: &Pool) -> Result<()> {
+    /// Numbers a new tape of an operator of `pool`, and sets aside the entries for its extents.
+    pub(super) fn add_tape(&self, pool: &Pool) -> Result<u64> {
         let mut larger = PoolVec::default();
         loop {
-            let (missing, _unused) = self.inner.state.with(|state| {
-                let needed = (state.tapes + 1) * EXTENTS_PER_TAPE;
-                if state.claimed.capacity() < needed {
-                    if larger.capacity() < needed {
-                        return (Some(needed), larger);
-                    }
-                    larger = state.claimed.move_into(larger);
-                }
-                state.tapes += 1;
-                (None, larger)
-            });
-            let Some(needed) = missing else { return Ok(()) };
-            larger = PoolVec::with_capacity(&self.inner.pool, needed, Request::IfFree)
-                .or_else(|_| PoolVec::with_capacity(pool, needed, Request::Required))?;
+            let entries = match self.inner.state.with(|state| state.space.add_tape(&mut larger)) {
+                Ok(tape) => return Ok(tape),
+                Err(entries) => entries,
+            };
+            // The table serves all tapes, so it is the spill's own cost. But the spill's pool may
+            // be another one, and full, which must not keep this operator from starting.
+            larger = PoolVec::with_capacity(&self.inner.pool, entries, Request::IfFree)
+                .or_else(|_| PoolVec::with_capacity(pool, entries, Request::Required))?;
             larger.transfer(&self.inner.pool);
         }
     }
 
-    pub(super) fn remove_tape(&self) {
-        let _unused = self.inner.state.with(|state| {
-            state.tapes -= 1;
-            (state.tapes == 0).then(|| mem::take(&mut state.claimed))
-        });
+    pub(super) fn remove_tape(&self, tape: u64) {
+        self.truncate(tape, 0);
+        drop(self.inner.state.with(|state| state.space.remove_tape()));
     }
 
-    /// Claims up to `len` bytes, a multiple of the unit.
-    pub(super) fn claim(&self, len: u64) -> Result<Extent> {
-        let usable = self.capacity() - self.capacity() % self.unit() as u64;
-        self.inner.state.with(|state| state.claim(len, usable)).ok_or(self.full())
-    }
-
-    pub(super) fn full(&self) -> Error {
-        Error::StoreFull { capacity: self.capacity() }
-    }
-
-    pub(super) fn release(&self, extent: Extent) {
-        if let Ok(store) = self.store() {
-            store.discard(extent.offset, extent.len);
+    /// Frees the space of a tape from `end` on.
+    pub(super) fn truncate(&self, tape: u64, end: u64) {
+        while let Some(last) = self.inner.state.with(|state| state.space.last_beyond(tape, end)) {
+            if let Ok(store) = self.store() {
+                store.discard(last.offset, last.len);
+            }
+            self.inner.state.with(|state| state.space.free(last));
         }
-        self.inner.state.with(|state| state.release(extent));
     }
 
-    pub(super) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.store()?.write_at(offset, bytes)?;
-        self.inner.state.with(|state| state.bytes_written += bytes.len() as u64);
+    /// Writes at a position of a tape, and takes the space for that.
+    pub(super) fn write(&self, tape: u64, mut position: u64, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let len = bytes.len() as u64;
+            let place =
+                self.inner.state.with(|state| state.space.locate_for_write(tape, position, len));
+            let (offset, room) = place.ok_or(Error::StoreFull { capacity: self.inner.capacity })?;
+            let (piece, rest) = bytes.split_at(len.min(room) as usize);
+            self.store()?.write_at(offset, piece)?;
+            self.inner.state.with(|state| state.bytes_written += piece.len() as u64);
+            (position, bytes) = (position + piece.len() as u64, rest);
+        }
         Ok(())
     }
 
-    pub(super) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        self.store()?.read_at(offset, buffer)?;
-        self.inner.state.with(|state| state.bytes_read += buffer.len() as u64);
-        Ok(())
+    /// Reads as much of `buffer` as the tape's writes reach, and says how much that is.
+    pub(super) fn read(&self, tape: u64, position: u64, buffer: &mut [u8]) -> Result<usize> {
+        let mut read = 0;
+        for (offset, len) in self.pieces(tape, position, buffer.len() as u64) {
+            self.store()?.read_at(offset, &mut buffer[read..][..len as usize])?;
+            self.inner.state.with(|state| state.bytes_read += len);
+            read += len as usize;
+        }
+        Ok(read)
+    }
+
+    pub(super) fn prefetch(&self, tape: u64, position: u64, len: u64) {
+        if let Ok(store) = self.store() {
+            self.pieces(tape, position, len).for_each(|(offset, len)| store.prefetch(offset, len));
+        }
+    }
+
+    /// The offsets and lengths in the store of a range of a tape, as far as its writes reach.
+    fn pieces(&self, tape: u64, mut position: u64, len: u64) -> impl Iterator<Item = (u64, u64)> {
+        let end = position.saturating_add(len);
+        iter::from_fn(move || {
+            let left = Some(end - position).filter(|&left| left > 0)?;
+            let (offset, room) =
+                self.inner.state.with(|state| state.space.locate(tape, position))?;
+            position += left.min(room);
+            Some((offset, left.min(room)))
+        })
     }
 }
 

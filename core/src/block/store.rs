@@ -71,6 +71,11 @@ impl StoreLayout {
         Self { buffer_alignment: bytes, ..self }
     }
 
+    /// The capacity, the sector size and the buffer alignment.
+    pub const fn parts(self) -> (u64, usize, usize) {
+        (self.capacity, self.sector_size, self.buffer_alignment)
+    }
+
     /// What offsets, lengths and addresses are all rounded to, so that a buffer can be split.
     pub(super) fn unit(&self) -> Result<usize> {
         const EXPECTED: &str = "a power of two up to 64 KiB";
@@ -131,6 +136,12 @@ pub trait SpillStore: Send + Sync + 'static {
         let _ = (offset, len);
     }
 
+    /// Says that a range will be read soon, so that the store can start to fetch it. It should not
+    /// wait for the device.
+    fn prefetch(&self, offset: u64, len: u64) {
+        let _ = (offset, len);
+    }
+
     /// The store's capacity and rules. It is asked once.
     fn layout(&self) -> StoreLayout {
         StoreLayout::new()
@@ -164,6 +175,10 @@ impl<S: SpillStore + ?Sized, P: StableDeref<Target = S> + Send + Sync + 'static>
         S::discard(self, offset, len);
     }
 
+    fn prefetch(&self, offset: u64, len: u64) {
+        S::prefetch(self, offset, len);
+    }
+
     fn layout(&self) -> StoreLayout {
         S::layout(self)
     }
@@ -191,6 +206,11 @@ pub trait ExclusiveStore: Send + 'static {
 
     /// As [`SpillStore::discard`].
     fn discard(&mut self, offset: u64, len: u64) {
+        let _ = (offset, len);
+    }
+
+    /// As [`SpillStore::prefetch`].
+    fn prefetch(&mut self, offset: u64, len: u64) {
         let _ = (offset, len);
     }
 
@@ -229,6 +249,10 @@ impl<D: ExclusiveStore> SpillStore for Exclusive<D> {
 
     fn discard(&self, offset: u64, len: u64) {
         self.with_driver(|driver| driver.discard(offset, len));
+    }
+
+    fn prefetch(&self, offset: u64, len: u64) {
+        self.with_driver(|driver| driver.prefetch(offset, len));
     }
 
     fn layout(&self) -> StoreLayout {

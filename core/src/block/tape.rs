@@ -1,27 +1,19 @@
 //! One operator's space in the store: it looks contiguous, and grows and shrinks at its end.
 //!
-//! Its extents double, so a fixed list covers any amount of data.
+//! The spill maps its positions to the store, as [`space`](super::space) describes.
 
-use core::{mem, ops::Range};
+use core::mem;
 
-use super::{
-    Secrecy, Spill,
-    spill::{EXTENTS_PER_TAPE, Extent},
-};
+use super::{Secrecy, Spill, space::Space};
 use crate::{
     error::{Result, verify},
     memory::{Page, Pool, PoolVec, Request},
 };
 
-const FIRST_EXTENT_BYTES: u64 = 64 << 10;
-/// No extent is more than this part of the store, so that a small store serves several tapes.
-const CAPACITY_SHARE: u64 = 32;
-
 pub(crate) struct Tape {
     spill: Spill,
-    extents: PoolVec<Extent>,
-    /// The extents' total length.
-    claimed: u64,
+    /// Its number in the spill.
+    number: u64,
     end: u64,
     held: Option<Held>,
     _secrecy: Option<Secrecy>,
@@ -37,14 +29,13 @@ struct Held {
 }
 
 impl Tape {
-    /// The bytes that a tape takes: its list, and its share of the books while they are moved.
-    pub(crate) const BYTES: usize = 3 * EXTENTS_PER_TAPE * size_of::<Extent>();
+    /// The bytes that a tape takes: its share of the spill's table of extents.
+    pub(crate) const BYTES: usize = Space::BYTES_PER_TAPE;
 
     pub(crate) fn new(pool: &Pool, spill: &Spill) -> Result<Self> {
         let _secrecy = spill.admit(pool)?;
-        let extents = PoolVec::with_capacity(pool, EXTENTS_PER_TAPE, Request::Required)?;
-        spill.add_tape(pool)?;
-        Ok(Self { spill: spill.clone(), extents, claimed: 0, end: 0, held: None, _secrecy })
+        let number = spill.add_tape(pool)?;
+        Ok(Self { spill: spill.clone(), number, end: 0, held: None, _secrecy })
     }
 
     /// Whether the store has a capacity.
@@ -69,13 +60,7 @@ impl Tape {
     /// Forgets everything from `end` on. It cannot fail, so it works after the store has.
     pub(crate) fn truncate(&mut self, end: u64) {
         self.end = end;
-        while let Some(&last) = self.extents.last()
-            && self.claimed - last.len >= end
-        {
-            self.extents.pop();
-            self.claimed -= last.len;
-            self.spill.release(last);
-        }
+        self.spill.truncate(self.number, end);
     }
 
     pub(super) fn write(&mut self, position: u64, bytes: &[u8]) -> Result<()> {
@@ -85,63 +70,27 @@ impl Tape {
             return Ok(());
         }
         self.evict()?;
-        self.write_to_store(position, bytes)
-    }
-
-    fn write_to_store(&mut self, position: u64, bytes: &[u8]) -> Result<()> {
-        while self.claimed < position + bytes.len() as u64 {
-            self.claim()?;
-        }
-        self.write_pieces(position, bytes)
-    }
-
-    #[inline(never)] // Keeps its frame off the stack during a claim.
-    fn write_pieces(&self, position: u64, bytes: &[u8]) -> Result<()> {
-        self.pieces(position, bytes.len())
-            .try_for_each(|(offset, piece)| self.spill.write_at(offset, &bytes[piece]))
+        self.spill.write(self.number, position, bytes)
     }
 
     /// Reads as much of `buffer` as the tape reaches, and says how much that is.
     pub(super) fn read(&self, position: u64, buffer: &mut [u8]) -> Result<usize> {
-        let end = if self.held.is_some() { self.end } else { self.end.min(self.claimed) };
-        verify(position < end && position.is_multiple_of(self.spill.unit() as u64), "bad link")?;
-        let len = (end - position).min(buffer.len() as u64) as usize;
-        match &self.held {
-            Some(held) => held.read(position, &mut buffer[..len]),
-            None => self
-                .pieces(position, len)
-                .try_for_each(|(offset, piece)| self.spill.read_at(offset, &mut buffer[piece]))?,
+        let is_aligned = position.is_multiple_of(self.spill.unit() as u64);
+        verify(position < self.end && is_aligned, "bad link")?;
+        let len = (self.end - position).min(buffer.len() as u64) as usize;
+        if let Some(held) = &self.held {
+            held.read(position, &mut buffer[..len]);
+            return Ok(len);
         }
-        Ok(len)
+        let read = self.spill.read(self.number, position, &mut buffer[..len])?;
+        verify(read > 0, "bad link").map(|()| read)
     }
 
-    /// Splits a range of the tape by extent: an offset in the store, and the part of the buffer.
-    fn pieces(&self, position: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
-        let mut extent_start = 0;
-        self.extents.iter().filter_map(move |extent| {
-            let start = position.max(extent_start);
-            let offset = extent.offset + (start - extent_start).min(extent.len);
-            extent_start += extent.len;
-            let end = extent_start.min(position + len as u64);
-            (start < end).then(|| (offset, (start - position) as usize..(end - position) as usize))
-        })
+    /// Tells the store that a range, in multiples of the unit, will be read soon. It may reach past
+    /// the end.
+    pub(super) fn prefetch(&self, position: u64, len: u64) {
+        self.spill.prefetch(self.number, position, len);
     }
-
-    #[inline(always)]
-    fn claim(&mut self) -> Result<()> {
-        if self.extents.len() == EXTENTS_PER_TAPE {
-            return Err(self.spill.full());
-        }
-        let largest = self.spill.capacity().div_ceil(CAPACITY_SHARE).max(1);
-        // Starting near the largest size keeps the list short in a store of a known size.
-        let smallest = if self.spill.capacity() < 1 << 50 { largest >> 12 } else { 0 };
-        let len = self.claimed.max(FIRST_EXTENT_BYTES).max(smallest).min(largest);
-        let extent = self.spill.claim(len.next_multiple_of(self.spill.unit() as u64))?;
-        self.claimed += extent.len;
-        self.extents.push(extent).or(Err(self.spill.full()))
-    }
-
-    pub(super) fn prefetch(&self, _position: u64, _len: u64) {}
 
     /// Keeps an empty tape in memory for as long as `pool` has some to spare.
     pub(crate) fn hold_in_memory(&mut self, pool: &Pool) {
@@ -159,14 +108,17 @@ impl Tape {
         let Some(mut held) = self.held.take() else { return Ok(()) };
         for (number, page) in held.pages.iter_mut().enumerate().filter(|(_, page)| !page.is_empty())
         {
-            self.write_to_store(number as u64 * held.page_bytes as u64, &mem::take(page))?;
+            self.spill.write(
+                self.number,
+                number as u64 * held.page_bytes as u64,
+                &mem::take(page),
+            )?;
         }
         Ok(())
     }
 
     /// Charges the tape's memory to `heir`.
     pub(crate) fn transfer(&mut self, heir: &Pool) {
-        self.extents.transfer(heir);
         if let Some(held) = &mut self.held {
             held.pages.iter_mut().for_each(|page| page.transfer(heir));
             held.pages.transfer(heir);
@@ -176,8 +128,7 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        self.truncate(0);
-        self.spill.remove_tape();
+        self.spill.remove_tape(self.number);
     }
 }
 
