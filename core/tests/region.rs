@@ -66,3 +66,40 @@ fn each_call_takes_the_hosts_lock_once() {
     drop(Block::new(&region, 100, 8, 1).unwrap());
     assert_eq!(SECTIONS.load(Ordering::Relaxed), 2);
 }
+
+#[test]
+fn a_request_is_refused_only_if_no_gap_holds_it() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let memory = memory(100_000);
+    let (start, region) = (memory.as_ptr().addr().next_multiple_of(16), Region::new(memory));
+    let end = start + region.free_bytes();
+    let mut live: Vec<Block<_>> = Vec::new();
+    for _ in 0..20_000 {
+        let (largest, align) = (1 << random.u32(4..13), 1 << random.u32(..8));
+        let bytes = random.usize(1..=largest);
+        if let Some(block) = Block::new(&region, bytes, align, 1) {
+            live.push(block);
+            continue;
+        }
+        live.sort_by_key(|block| block.addresses().start);
+        let ends = live.iter().map(|block| block.addresses().end.next_multiple_of(16));
+        let starts = live.iter().map(|block| block.addresses().start).chain([end]);
+        let gaps: Vec<_> =
+            [start].into_iter().chain(ends).zip(starts).map(|(a, b)| b - a).collect();
+        assert_eq!(gaps.iter().sum::<usize>(), region.free_bytes());
+        assert!(gaps.iter().all(|&gap| gap < bytes + align.max(16) - 16), "{bytes} by {align}");
+        for _ in 0..random.usize(1..20).min(live.len()) {
+            assert!(live.swap_remove(random.usize(..live.len())).is_all(1));
+        }
+    }
+}
+
+#[test]
+fn small_blocks_that_outlive_pages_do_not_cut_the_region_up() {
+    let region = Region::new(memory(1 << 20));
+    let pair = |_| (Block::new(&region, 16 << 10, 64, 1), Block::new(&region, 200, 8, 1));
+    let (pages, _handles): (Vec<_>, Vec<_>) = (0..60).map(pair).unzip();
+    assert!(pages.iter().all(Option::is_some));
+    drop(pages);
+    assert!(Block::new(&region, 1_000_000, 64, 1).is_some());
+}

@@ -40,6 +40,7 @@ mod blank;
 mod boxed;
 mod builder;
 mod consumer;
+mod gaps;
 mod ledger;
 mod lock;
 mod page_table;

@@ -2,25 +2,24 @@
 
 #![allow(unsafe_code)]
 
-use core::alloc::Layout;
-use core::fmt;
-use core::mem::MaybeUninit;
-use core::ptr::NonNull;
+use core::{alloc::Layout, fmt, mem::MaybeUninit, ptr::NonNull};
 
-use linked_list_allocator::Heap;
-
-use super::lock::{Guarded, HostLock, SpinLock};
+use super::{
+    gaps::{Gaps, Side},
+    lock::{Guarded, HostLock, SpinLock},
+};
 use crate::{AllocError, Allocator};
 
-/// Every block starts and ends on a multiple of this, so whatever is left beside one is large
-/// enough to be a node of the free list.
-const QUANTUM_BYTES: usize = 2 * size_of::<usize>();
+/// Blocks below this size are taken from the region's high end, and the others from its low end.
+/// Handles and lists outlive the pages around them, and among those they would keep gaps apart.
+const SMALL_BYTES: usize = 1 << 10;
 
 /// An allocator over one fixed range of memory. It frees and coalesces.
 ///
-/// A block has no header and is rounded up to two words. Each call takes the lock once, and walks
-/// the gaps between live blocks in address order. Gaps can make it refuse a large block though as
-/// many bytes are free; an operator then spills, as it does at its pool's limit.
+/// A block has no header, and is rounded up to 16 bytes, or more in a region of 64 GiB or more. Each
+/// call takes the lock once, and its time is bounded by the logarithm of the region's size, however
+/// many blocks are live. Gaps can make it refuse a large block though as many bytes are free; an
+/// operator then spills, as it does at its pool's limit.
 ///
 /// Give a pool the region itself, or a `&'static Region` to go on using it elsewhere.
 ///
@@ -37,6 +36,74 @@ pub struct Region<L: HostLock = SpinLock> {
     heap: Guarded<Heap, L>,
 }
 
+/// # Invariants
+///
+/// Each unit from `base` on is in one live block or in one of `gaps`, of which no two touch.
+struct Heap {
+    base: NonNull<u8>,
+    unit_bytes: usize,
+    gaps: Gaps,
+    free_units: u32,
+}
+
+// SAFETY: it owns plain memory.
+unsafe impl Send for Heap {}
+
+impl Heap {
+    fn new(memory: &'static mut [MaybeUninit<u8>]) -> Self {
+        // Units are numbered in 32 bits.
+        let least_bytes = (memory.len() as u64 >> 32) as usize + 1;
+        let unit_bytes = least_bytes.next_power_of_two().max(Gaps::MIN_UNIT_BYTES);
+        let skipped = (memory.as_ptr().addr().wrapping_neg() % unit_bytes).min(memory.len());
+        let memory = &mut memory[skipped..];
+        let units = (memory.len() / unit_bytes) as u32;
+        let base = NonNull::from(memory).cast();
+        // SAFETY: the memory is ours for ever, and each unit is aligned to its size.
+        let gaps = unsafe { Gaps::new(base, unit_bytes, units) };
+        Self { base, unit_bytes, gaps, free_units: units }
+    }
+
+    fn allocate(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        let len = u32::try_from(layout.size().div_ceil(self.unit_bytes)).ok()?;
+        let align = u32::try_from(layout.align().div_ceil(self.unit_bytes)).ok()?;
+        let side = if layout.size() < SMALL_BYTES { Side::High } else { Side::Low };
+        let base_unit = (self.base.addr().get() / self.unit_bytes) as u32;
+        // The nearest gap that is long enough may be too short once the block is aligned.
+        let (gap, start) = [len, len.saturating_add(align - 1)].into_iter().find_map(|least| {
+            let gap = self.gaps.nearest(side, least)?;
+            let past_boundary = |unit: u32| base_unit.wrapping_add(unit) % align;
+            let last = gap.end - len;
+            let start = match side {
+                Side::Low => gap.start.checked_add((align - past_boundary(gap.start)) % align)?,
+                Side::High => last.checked_sub(past_boundary(last))?,
+            };
+            (gap.start..=last).contains(&start).then_some((gap, start))
+        })?;
+        self.gaps.remove(gap.start);
+        self.free_units -= len;
+        // SAFETY: the three parts were one gap, which has just been removed.
+        unsafe {
+            self.gaps.insert(gap.start..start);
+            self.gaps.insert(start + len..gap.end);
+            Some(self.base.add(start as usize * self.unit_bytes))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `block` and `bytes` are those of a live block, which is not used again.
+    unsafe fn deallocate(&mut self, block: NonNull<u8>, bytes: usize) {
+        let start = ((block.addr().get() - self.base.addr().get()) / self.unit_bytes) as u32;
+        let len = bytes.div_ceil(self.unit_bytes) as u32;
+        self.free_units += len;
+        let end = self.gaps.remove(start + len).unwrap_or(start + len);
+        let start = self.gaps.ending_at(start).unwrap_or(start);
+        self.gaps.remove(start);
+        // SAFETY: this is the block, and the gaps beside it that have just been removed.
+        unsafe { self.gaps.insert(start..end) };
+    }
+}
+
 impl Region {
     /// Takes over `memory`, under a plain spin lock.
     pub fn new(memory: &'static mut [MaybeUninit<u8>]) -> Self {
@@ -47,23 +114,13 @@ impl Region {
 impl<L: HostLock> Region<L> {
     /// Takes over `memory`, under the host's lock. Any length and alignment will do.
     pub fn with_lock(memory: &'static mut [MaybeUninit<u8>], lock: L) -> Self {
-        let start = (memory.as_ptr().addr().wrapping_neg() % QUANTUM_BYTES).min(memory.len());
-        let heap = match (memory.len() - start) / QUANTUM_BYTES * QUANTUM_BYTES {
-            0 => Heap::empty(),
-            bytes => Heap::from_slice(&mut memory[start..start + bytes]),
-        };
-        Self { heap: Guarded::new(heap, lock) }
+        Self { heap: Guarded::new(Heap::new(memory), lock) }
     }
 
     /// The bytes that are in no block. They need not be contiguous.
     pub fn free_bytes(&self) -> usize {
-        self.heap.with(|heap| heap.free())
+        self.heap.with(|heap| heap.free_units as usize * heap.unit_bytes)
     }
-}
-
-fn in_quanta(layout: Layout) -> Option<Layout> {
-    let bytes = layout.size().next_multiple_of(QUANTUM_BYTES);
-    Layout::from_size_align(bytes, layout.align().max(QUANTUM_BYTES)).ok()
 }
 
 // SAFETY: the heap hands out disjoint parts of memory that is ours for ever, and does not move when
@@ -73,21 +130,14 @@ unsafe impl<L: HostLock> Allocator for Region<L> {
         if layout.size() == 0 {
             return Ok(NonNull::slice_from_raw_parts(layout.dangling_ptr(), 0));
         }
-        let rounded = in_quanta(layout).ok_or(AllocError)?;
-        let start = self.heap.with(|heap| {
-            // The heap's address arithmetic wraps, which would make a vast block seem to fit.
-            heap.top().addr().checked_add(rounded.size())?.checked_add(rounded.align())?;
-            heap.allocate_first_fit(rounded).ok()
-        });
+        let start = self.heap.with(|heap| heap.allocate(layout));
         Ok(NonNull::slice_from_raw_parts(start.ok_or(AllocError)?, layout.size()))
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        if layout.size() != 0
-            && let Some(rounded) = in_quanta(layout)
-        {
-            // SAFETY: the caller is done with a block that the heap gave for this rounded layout.
-            self.heap.with(|heap| unsafe { heap.deallocate(start, rounded) });
+        if layout.size() != 0 {
+            // SAFETY: the caller is done with a block that the heap gave for this size.
+            self.heap.with(|heap| unsafe { heap.deallocate(start, layout.size()) });
         }
     }
 }
