@@ -23,8 +23,11 @@ pub(crate) struct Ranges {
 }
 
 impl Ranges {
-    /// Adds addresses of which none is in the set.
-    pub(crate) fn insert(&mut self, mut range: Range<usize>) {
+    /// Adds addresses of which none is in the set. Returns the range that they have become part of.
+    pub(crate) fn insert(&mut self, mut range: Range<usize>) -> Range<usize> {
+        if range.is_empty() {
+            return range;
+        }
         debug_assert!(self.within(&range).next().is_none(), "{range:x?} is inserted twice");
         if let Some((&start, &end)) = self.end_by_start.range(..range.start).next_back()
             && end == range.start
@@ -36,7 +39,8 @@ impl Ranges {
             self.unlink(range.end..end);
             range.end = end;
         }
-        self.link(range);
+        self.link(range.clone());
+        range
     }
 
     /// Removes whichever of these addresses are in the set.
@@ -122,7 +126,7 @@ mod tests {
 
             let present = random.bool();
             if present {
-                gaps.into_iter().for_each(|gap| set.insert(gap));
+                gaps.into_iter().for_each(|gap| drop(set.insert(gap)));
             } else {
                 set.remove(&range);
             }

@@ -6,6 +6,7 @@ use clap::{
     Parser, Subcommand, ValueEnum,
     builder::{OsStringValueParser, TypedValueParser},
 };
+use spillmap_std::BackendSetting;
 
 use crate::{
     failure::{Failure, Result},
@@ -60,9 +61,9 @@ pub struct Options {
     /// Encrypt the spill file, under a random key that lives only in this process
     #[arg(long, global = true)]
     pub encrypt: bool,
-    /// Where memory comes from
+    /// Where memory comes from: heap, mmap (a file in --spill-dir), mmap:DIR or hugepage
     #[arg(long, global = true, value_name = "KIND", default_value = "heap")]
-    pub backend: BackendKind,
+    backend: BackendSetting,
     /// Print rows, groups, threads, peak memory, bytes spilled and time on standard error
     #[arg(long, global = true)]
     pub stats: bool,
@@ -82,10 +83,16 @@ impl Options {
         self.spill_dir.clone().unwrap_or_else(spillmap_std::spill_folder)
     }
 
+    pub fn backend(&self) -> BackendSetting {
+        match &self.backend {
+            BackendSetting::Mmap(None) => BackendSetting::Mmap(Some(self.spill_folder())),
+            other => other.clone(),
+        }
+    }
+
     /// Refuses flags that cannot go together.
     pub fn check(&self) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        if self.encrypt && self.backend == BackendKind::Mmap {
+        if self.encrypt && matches!(self.backend, BackendSetting::Mmap(_)) {
             return Err(Failure::Usage(
                 "--encrypt cannot go with --backend mmap, which keeps the key and the rows in a \
                  plain file"
@@ -105,18 +112,6 @@ fn parse_max_line(text: &str) -> Result<Size, &'static str> {
 pub enum Compress {
     None,
     Lz4,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum BackendKind {
-    /// The system heap
-    Heap,
-    /// An unnamed mapped file in --spill-dir
-    #[cfg(target_os = "linux")]
-    Mmap,
-    /// Explicit huge pages, else transparent ones, else ordinary pages
-    #[cfg(target_os = "linux")]
-    Hugepage,
 }
 
 /// The order in which groups are printed.

@@ -14,11 +14,10 @@ use std::{
 };
 
 use spillmap::{Compression, Error, Pool, Reservation, Spill, SpillStore, StoreError};
-use spillmap_std::FileStore;
+use spillmap_std::{BackendSetting, FileStore};
 
 use crate::{
-    args::{BackendKind, Compress, Options},
-    backend::Backend,
+    args::{Compress, Options},
     failure::{Context, Failure, Result},
     report::{Stats, Work, name_of},
     size::Size,
@@ -46,7 +45,7 @@ pub struct Budget<'a> {
     pub max_line: usize,
     /// The size of one read or write: small enough to stay in the cache while it is worked on.
     pub chunk_bytes: usize,
-    backend: Backend,
+    pool: Pool,
     /// Why there is no spill file, which matters only if the job spills.
     folder_error: Option<io::Error>,
     /// What the threads share in the pool, and cannot spill.
@@ -64,14 +63,18 @@ struct Usage {
 
 impl<'a> Budget<'a> {
     /// `None` if `limit` is too small for any job.
-    pub fn new(options: &'a Options, limit: usize, kind: BackendKind) -> Result<Option<Self>> {
+    pub fn new(
+        options: &'a Options,
+        limit: usize,
+        backend: &BackendSetting,
+    ) -> Result<Option<Self>> {
         let arguments = env::args_os().map(|text| ARGUMENT_BYTES + ARGUMENT_COPIES * text.len());
         let outside = PROGRAM_BYTES + arguments.sum::<usize>();
         if limit < outside + MIN_ROOM_BYTES {
             return Ok(None);
         }
-        let backend = Backend::new(kind, limit, limit - outside, &options.spill_folder())?;
-        let (spill, folder_error) = new_spill(options, &backend.pool)?;
+        let pool = backend.pool(limit).context("--backend")?;
+        let (spill, folder_error) = new_spill(options, &pool)?;
         Ok(Some(Self {
             options,
             spill,
@@ -80,13 +83,13 @@ impl<'a> Budget<'a> {
             chunk_bytes: 1 << (limit / 128).clamp(16 << 10, 128 << 10).ilog2(),
             shared_bytes: 0,
             worker_bytes: 0,
-            usage: Mutex::new(Usage { outside: backend.pool.reserve(outside)?, threads: 1 }),
-            backend,
+            usage: Mutex::new(Usage { outside: pool.reserve(outside)?, threads: 1 }),
+            pool,
         }))
     }
 
     pub fn pool(&self) -> &Pool {
-        &self.backend.pool
+        &self.pool
     }
 
     /// Records what a job needs, once its first worker is made. Returns whether that fits.
@@ -125,16 +128,12 @@ impl<'a> Budget<'a> {
 
     fn grow_outside(&self, bytes: usize) -> Result<()> {
         let outside = &mut self.usage().outside;
-        outside.resize(outside.bytes() + bytes)?;
-        (self.backend.cap)(self.pool().limit() - outside.bytes());
-        Ok(())
+        Ok(outside.resize(outside.bytes() + bytes)?)
     }
 
     fn shrink_outside(&self, bytes: usize) {
         let outside = &mut self.usage().outside;
-        let rest = outside.bytes() - bytes;
-        (self.backend.cap)(self.pool().limit() - rest);
-        outside.resize(rest).expect("a reservation can always shrink");
+        outside.resize(outside.bytes() - bytes).expect("a reservation can always shrink");
     }
 
     fn usage(&self) -> MutexGuard<'_, Usage> {
@@ -145,7 +144,7 @@ impl<'a> Budget<'a> {
     pub fn stats(&self, work: Work) -> Stats {
         Stats {
             work,
-            pages: self.backend.pages.clone(),
+            pages: self.pool.backend_name().into(),
             peak_bytes: (self.pool().peak() - PROGRAM_BYTES) as u64,
             spilled_bytes: self.spill.bytes_written(),
         }
@@ -170,8 +169,9 @@ impl<'a> Budget<'a> {
                 format!("the spill file in {folder} is damaged: {reason}")
             }
             Error::AllocatorRefused { .. } => {
-                let cause = (self.backend.refusal)().unwrap_or(io::ErrorKind::OutOfMemory.into());
-                format!("cannot get memory ({}): {cause}", self.backend.pages)
+                let cause =
+                    self.pool.last_refusal().map_or("out of memory".into(), |r| r.to_string());
+                format!("cannot get memory ({}): {cause}", self.pool.backend_name())
             }
             other => other.to_string(),
         })

@@ -3,9 +3,10 @@
 //! A limit is named only after the job has been set up in it, so that it is known to work.
 
 use spillmap::Error;
+use spillmap_std::BackendSetting;
 
 use crate::{
-    args::{BackendKind, Options},
+    args::Options,
     budget::Budget,
     failure::{Failure, Result},
     report::{Stats, Work},
@@ -28,7 +29,7 @@ impl<W, S: Fn(&Budget) -> usize, F: Fn(&Budget) -> Result<W>> Job<S, F> {
         work: impl FnOnce(&Budget, W) -> Result<Work>,
     ) -> Result<Stats> {
         let limit = options.memory.unwrap_or_else(|| system::default_limit().into());
-        let Some((budget, worker)) = self.set_up(options, limit, options.backend)? else {
+        let Some((budget, worker)) = self.set_up(options, limit, &options.backend())? else {
             return Err(Failure::Usage(format!(
                 "--memory {limit} is too small: the minimum for this command line is {}",
                 self.least_limit(options, limit, 0)?
@@ -52,7 +53,7 @@ impl<W, S: Fn(&Budget) -> usize, F: Fn(&Budget) -> Result<W>> Job<S, F> {
         &self,
         options: &'a Options,
         limit: Size,
-        backend: BackendKind,
+        backend: &BackendSetting,
     ) -> Result<Option<(Budget<'a>, W)>> {
         let Some(mut budget) = Budget::new(options, limit.in_memory(), backend)? else {
             return Ok(None);
@@ -76,7 +77,7 @@ impl<W, S: Fn(&Budget) -> usize, F: Fn(&Budget) -> Result<W>> Job<S, F> {
         limit.0 = limit.0.max(spare_bytes as u64);
         loop {
             limit = limit.next_round();
-            if let Some((budget, _)) = self.set_up(options, limit, BackendKind::Heap)? {
+            if let Some((budget, _)) = self.set_up(options, limit, &BackendSetting::Heap)? {
                 budget.add_threads(None)?;
                 if budget.spare_bytes() >= spare_bytes {
                     return Ok(limit);

@@ -1,7 +1,6 @@
 //! The `spillmap` command: counts, deduplicates and joins lines inside a hard memory limit.
 
 mod args;
-mod backend;
 mod budget;
 mod failure;
 mod group;

@@ -49,6 +49,7 @@
 //! | To supply | Implement | Provided |
 //! | --- | --- | --- |
 //! | Memory | [`Allocator`], from `allocator-api2` 0.2 | [`Region`], `spillmap_std::Heap`, `spillmap-mmap`, `spillmap-hugepage` |
+//! | Figures and trimming for that memory | [`Backend`] | with each hosted allocator |
 //! | Storage | [`SpillStore`] or [`ExclusiveStore`] | `spillmap_std::FileStore` |
 //! | A lock | [`HostLock`] | [`SpinLock`], `spillmap_std::SleepingLock` |
 //! | A hash function | [`KeyHasher`] | [`DefaultHasher`] |
@@ -119,12 +120,12 @@ pub use join::{
     Answer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Probe, Remaining, Row,
 };
 pub use map::{DefaultHasher, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values};
-#[doc(hidden)]
-pub use memory::{Backend, set_backend_finder};
 pub use memory::{
-    Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Region,
-    Reservation, SpinLock, Trigger, Usage,
+    Backend, Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Refusal,
+    Region, Reservation, SpinLock, Trigger, Usage,
 };
+#[doc(hidden)]
+pub use memory::{IntoAllocator, set_backend_finder};
 pub use operator::Step;
 pub use serializer::SerializerManager;
 pub use sort::{Sorted, Sorter, SorterBuilder};

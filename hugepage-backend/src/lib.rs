@@ -5,7 +5,7 @@
 //! use spillmap_hugepage::HugePages;
 //!
 //! // Hand a clone to `spillmap::Pool`, or to any container that takes an allocator.
-//! let allocator = HugePages::first_available().max_resident_bytes(33 << 20);
+//! let allocator = HugePages::first_available();
 //! println!("using {}", allocator.page_kind());
 //! ```
 
@@ -21,9 +21,9 @@ use std::ptr::NonNull;
 use std::{fmt, fs, io};
 
 use spillmap::{AllocError, Allocator};
-use spillmap_carve::Carver;
+use spillmap_carve::{Anonymous, Carver, HUGE_PAGE_BYTES};
 
-use backing::{HUGE_PAGE_BYTES, PageBacking};
+use backing::PageBacking;
 
 /// The kind of page that an allocator obtained.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -53,14 +53,13 @@ impl fmt::Display for PageKind {
 ///
 /// # Resident memory
 ///
-/// Blocks are rounded up to 64 bytes, and freed ones are reused first. Resident memory stays within
-/// **2.5 MiB of the most that was ever in use at once**, unless the pages that hold a live byte
-/// come to more. An empty 32 MiB extent goes back at once, but for 2 MiB of one.
+/// Freed blocks are reused first. Resident memory stays within **2.5 MiB of the most that was ever
+/// in use at once**, unless the pages that hold a live byte come to more. A transparent huge page
+/// is split where that keeps the bound. An explicit one cannot be, so a live byte holds all 2 MiB.
 ///
-/// A transparent huge page is split where that keeps the bound, so a live byte holds only an
-/// ordinary page. An explicit one cannot be split: a live byte holds all 2 MiB, and scattered frees
-/// followed by a large request go over. [`max_resident_bytes`](Self::max_resident_bytes) makes the
-/// bound hard for both.
+/// Under a pool, transparent pages never pass its limit by more than an eighth and 1 MiB. Explicit
+/// ones never pass it, once it holds one page. Free pages go back when the pool reclaims or its
+/// limit is lowered.
 #[derive(Clone)]
 pub struct HugePages {
     carver: Carver<PageBacking>,
@@ -88,7 +87,8 @@ impl HugePages {
         probe.map_err(|cause| {
             let message = format!(
                 "no explicit 2 MiB huge page is available ({cause}); on Linux 5.18 or later, \
-                 reserve some as root with `sysctl -w vm.nr_hugepages=COUNT`"
+                 reserve some as root with \
+                 `echo COUNT > /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages`"
             );
             io::Error::new(cause.kind(), message)
         })
@@ -127,8 +127,8 @@ impl HugePages {
     }
 
     /// Refuses any request that would take [`resident_bytes`](Self::resident_bytes) over `bytes`.
-    /// It holds for every clone. An operator that is refused spills, as it does at its pool's
-    /// limit; that limit plus 1 MiB is a good value.
+    /// It holds for every clone. A pool's limit sets such a bound too, and an operator that is
+    /// refused spills.
     #[must_use]
     pub fn max_resident_bytes(self, bytes: usize) -> Self {
         self.carver.set_max_committed_bytes(bytes);
@@ -156,7 +156,12 @@ impl HugePages {
     }
 
     fn of_kind(kind: PageKind) -> Self {
-        Self { carver: Carver::new(PageBacking(kind)), kind }
+        let backing = match kind {
+            PageKind::Explicit => PageBacking::Explicit,
+            PageKind::Transparent => PageBacking::Anonymous(Anonymous::new(Some(0))),
+            PageKind::Ordinary => PageBacking::Anonymous(Anonymous::new(None)),
+        };
+        Self { carver: Carver::new(kind.to_string(), backing), kind }
     }
 
     /// Touches one page, and lets `check` look at its address.

@@ -86,7 +86,7 @@ mod explicit {
         let page = || Block::new(&allocator, 2 << 20, 64, 1);
         let mut pages: Vec<_> = std::iter::from_fn(page).collect();
         assert_eq!(allocator.take_error().unwrap().kind(), std::io::ErrorKind::OutOfMemory);
-        assert!(HugePages::explicit().unwrap_err().to_string().contains("vm.nr_hugepages"));
+        assert!(HugePages::explicit().unwrap_err().to_string().contains("2048kB/nr_hugepages"));
         assert_ne!(HugePages::first_available().page_kind(), PageKind::Explicit);
 
         pages.swap_remove(0);

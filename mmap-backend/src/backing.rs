@@ -7,9 +7,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::process;
 
-use spillmap_carve::{Backing, Mapping, system_page_bytes, unnamed_file};
+use spillmap_carve::{Backing, Mapping, process_id, system_page_bytes, unnamed_file};
 
 const RESERVE: c_int = 0;
 const PUNCH: c_int = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
@@ -27,7 +26,7 @@ pub(crate) struct FileBacking {
 impl FileBacking {
     pub(crate) fn new(folder: &Path) -> io::Result<Self> {
         let file = unnamed_file(folder)?;
-        let backing = Self { file, taken: BTreeMap::new(), process_id: process::id() };
+        let backing = Self { file, taken: BTreeMap::new(), process_id: process_id() };
         // A filesystem that lacks either call is better refused now than at some later request.
         backing.fallocate(RESERVE, 0, system_page_bytes())?;
         backing.fallocate(PUNCH, 0, system_page_bytes())?;
@@ -35,7 +34,7 @@ impl FileBacking {
     }
 
     fn fallocate(&self, mode: c_int, offset: usize, bytes: usize) -> io::Result<()> {
-        if process::id() != self.process_id {
+        if process_id() != self.process_id {
             return Err(io::Error::other("a mapped file serves only the process that made it"));
         }
         let signed = |n: usize| i64::try_from(n).map_err(|_| io::ErrorKind::FileTooLarge);

@@ -38,10 +38,10 @@ use backing::FileBacking;
 ///
 /// # Resident memory
 ///
-/// Blocks are rounded up to 64 bytes, and freed ones are reused first. Resident memory and disk
-/// space each stay within **512 KiB and a system page of the most that was ever in use at once**,
-/// unless the pages that hold a live byte come to more. An empty 32 MiB extent goes back at once,
-/// but for 2 MiB of one.
+/// Freed blocks are reused first. Resident memory and disk space each stay within **512 KiB and a
+/// system page of the most that was ever in use at once**, unless the pages that hold a live byte
+/// come to more. Under a pool they never pass its limit by more than an eighth and 1 MiB, and free
+/// pages go back when it reclaims or its limit is lowered.
 #[derive(Clone)]
 pub struct MappedFile {
     carver: Carver<FileBacking>,
@@ -63,7 +63,7 @@ impl MappedFile {
             );
             io::Error::new(cause.kind(), message)
         })?;
-        Ok(Self { carver: Carver::new(backing) })
+        Ok(Self { carver: Carver::new(format!("mapped file in {}", folder.display()), backing) })
     }
 
     /// Refuses any request that would take [`resident_bytes`](Self::resident_bytes) over `bytes`.

@@ -5,11 +5,11 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
     path::Path,
-    process,
     sync::{PoisonError, RwLock},
 };
 
 use spillmap::{SpillStore, StoreError, StoreLayout};
+use spillmap_carve::{process_id, unnamed_file};
 
 /// A [`SpillStore`] in a file that has no name, so nothing is left however the process ends.
 ///
@@ -33,10 +33,10 @@ impl FileStore {
     /// If `folder` is empty, or no file can be made there. The message names the folder.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
         let folder = folder.as_ref();
-        let file = spillmap_carve::unnamed_file(folder).map_err(|cause| {
+        let file = unnamed_file(folder).map_err(|cause| {
             io::Error::new(cause.kind(), format!("cannot make a spill file in {folder:?}: {cause}"))
         })?;
-        Ok(Self { file: RwLock::new(file), quota: u64::MAX, process_id: process::id() })
+        Ok(Self { file: RwLock::new(file), quota: u64::MAX, process_id: process_id() })
     }
 
     /// Keeps the file within `bytes`. Beyond that, operators return
@@ -48,7 +48,7 @@ impl FileStore {
 
     /// The file, unless this is a forked copy, whose calls would destroy the parent's blocks.
     fn file(&self) -> Result<&RwLock<File>, StoreError> {
-        let is_owner = process::id() == self.process_id;
+        let is_owner = process_id() == self.process_id;
         if is_owner { Ok(&self.file) } else { Err(StoreError::new(libc::EPERM)) }
     }
 }
@@ -86,6 +86,16 @@ impl SpillStore for FileStore {
             Ok(end) if offset < end && end - offset <= len => drop(file.set_len(offset)),
             Ok(end) if offset < end => punch_hole(&file, offset, len),
             _ => {}
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, offset: u64, len: u64) {
+        use rustix::fs::{Advice, fadvise};
+        // To the system, a length of 0 means all the rest.
+        if let (Ok(file), len @ Some(_)) = (self.file(), std::num::NonZero::new(len)) {
+            let file = file.read().unwrap_or_else(PoisonError::into_inner);
+            let _ = fadvise(&*file, offset, len, Advice::WillNeed);
         }
     }
 

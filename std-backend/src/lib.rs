@@ -11,7 +11,7 @@
 //! `random_key`.
 //!
 //! The package's `examples` folder has whole programs: a two-stage aggregation, a join that shares
-//! its pool with a cache, a store on a block device, and an exchange.
+//! its pool with a cache, a backend chosen by settings, a store on a block device, and an exchange.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_debug_implementations, unreachable_pub)]
@@ -20,6 +20,7 @@ mod blocking;
 mod file_store;
 mod heap;
 mod lock;
+mod setting;
 mod stream;
 
 use std::{
@@ -31,16 +32,18 @@ pub use blocking::{block_on, read};
 pub use file_store::FileStore;
 pub use heap::Heap;
 pub use lock::SleepingLock;
+pub use setting::BackendSetting;
 use spillmap::{Pool, PoolBuilder, Spill};
 pub use stream::Io;
 
-/// A pool of `limit` bytes on the [`Heap`], with the options of [`pool_builder`].
+/// A pool of `limit` bytes on a [`Heap`] of its own, with the options of [`pool_builder`]. To choose
+/// the backend at run time, see [`BackendSetting`].
 ///
 /// # Errors
 ///
 /// If the system has no random numbers, or as [`PoolBuilder::build`].
 pub fn pool(limit: usize) -> io::Result<Pool> {
-    pool_builder(limit)?.build(Heap).map_err(io::Error::other)
+    BackendSetting::Heap.pool(limit)
 }
 
 /// The options of a pool with a random hash seed, whose waiters sleep. Build it on any allocator.
@@ -49,7 +52,7 @@ pub fn pool(limit: usize) -> io::Result<Pool> {
 ///
 /// If the system has no random numbers.
 pub fn pool_builder(limit: usize) -> io::Result<PoolBuilder<SleepingLock>> {
-    let options = Pool::builder(limit, getrandom::u64()?).process_id(std::process::id);
+    let options = Pool::builder(limit, getrandom::u64()?).process_id(spillmap_carve::process_id);
     Ok(options.lock(SleepingLock::default()).wait(lock::pause))
 }
 

@@ -194,7 +194,9 @@ mod observed {
 
     #[test]
     fn stats_name_the_kind_of_page() {
-        for (backend, kind) in [("heap", "heap"), ("mmap", "mapped file"), ("hugepage", " pages")] {
+        let mapped = [("mmap", "mapped file"), ("mmap:.", "mapped file in .")];
+        for (backend, kind) in [("heap", "heap"), ("hugepage", " pages")].into_iter().chain(mapped)
+        {
             let run = Sandbox::with(&[]).run(&format!("count --stats --backend {backend}"));
             let pages = run.stderr.lines().find(|line| line.starts_with("pages: "));
             assert!(pages.is_some_and(|line| line.contains(kind)), "{}", run.stderr);

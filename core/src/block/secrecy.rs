@@ -11,7 +11,7 @@ use crate::{
 
 /// Refuses a pool that would write a key, or the rows that it is for, to a file.
 pub(super) fn admit_key(pool: &Pool) -> Result<()> {
-    require(!pool.is_file(), "key", "left out in a pool whose memory is a mapped file")
+    require(!pool.backend().is_file(), "key", "left out in a pool whose memory is a mapped file")
 }
 
 /// One count in [`Pool::secrecy`], which is undone on drop.

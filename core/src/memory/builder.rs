@@ -3,7 +3,7 @@
 use super::{
     Guarded, HostLock, Pool, Shared, SpinLock,
     account::Account,
-    backend,
+    backend::{self, Backend, IntoAllocator},
     ledger::Ledger,
     pool::Root,
     shared::AnyAllocator,
@@ -89,18 +89,47 @@ impl<L: HostLock> PoolBuilder<L> {
         Self { options: Options { reclaim_on_request: on, ..self.options }, ..self }
     }
 
-    /// Makes the pool.
+    /// Makes the pool on an [`Allocator`], or on a `Box` or `Arc` of one.
     ///
     /// # Errors
     ///
     /// [`Error::BadOption`] for a bad page size, [`Error::PoolTooSmall`] if the limit cannot hold
     /// the pool itself, or [`Error::AllocatorRefused`].
-    pub fn build(self, allocator: impl Allocator + Send + Sync + 'static) -> Result<Pool> {
+    pub fn build<K, A: IntoAllocator<K> + 'static>(self, allocator: A) -> Result<Pool> {
+        self.assemble(allocator.into_allocator(), 0, |allocator| {
+            Ok(allocator.clone().project(|allocator| backend::find::<A>(allocator)))
+        })
+    }
+
+    /// As [`build`](Self::build), for an allocator of your own, which `backend` speaks for.
+    ///
+    /// # Errors
+    ///
+    /// As [`build`](Self::build).
+    pub fn build_with<K, B: Backend>(
+        self,
+        allocator: impl IntoAllocator<K>,
+        backend: B,
+    ) -> Result<Pool> {
+        let bytes = Shared::<B>::bytes_in::<AnyAllocator>();
+        self.assemble(allocator.into_allocator(), bytes, |allocator| {
+            Ok(Shared::new(backend, allocator)?.project(|backend| backend as &dyn Backend))
+        })
+    }
+
+    /// Makes the pool. `backend` takes `backend_bytes` from the allocator.
+    fn assemble(
+        self,
+        allocator: impl Allocator + Send + Sync + 'static,
+        backend_bytes: usize,
+        backend: impl FnOnce(&AnyAllocator) -> Result<Shared<dyn Backend>>,
+    ) -> Result<Pool> {
         let Self { limit, options, lock } = self;
         check_page_size(options.page_size)?;
 
         let (allocator, allocator_bytes) = AnyAllocator::of(allocator)?;
         let own_bytes = allocator_bytes
+            + backend_bytes
             + Shared::<L>::bytes_in::<AnyAllocator>()
             + Shared::<Root>::bytes_in::<AnyAllocator>()
             + Shared::<Account>::bytes_in::<AnyAllocator>();
@@ -112,10 +141,11 @@ impl<L: HostLock> PoolBuilder<L> {
             ledger: Guarded::new(Ledger::new(limit, own_bytes), lock),
             options,
             allocator: allocator.clone(),
-            backend: backend::find(allocator.clone()),
+            backend: backend(&allocator)?,
             secrecy: AtomicIsize::new(0),
             own_bytes,
         };
+        root.backend.limit_changed(0, limit);
         let account = Account::new(Shared::new(root, &allocator)?, "");
         Ok(Pool { account: Shared::new(account, &allocator)? })
     }

@@ -44,6 +44,7 @@ mod gaps;
 mod ledger;
 mod lock;
 mod page_table;
+mod pointer;
 mod pool;
 mod prepaid;
 mod reclaim;
@@ -58,7 +59,7 @@ mod vec;
 pub use account::Usage;
 pub use allocation::Page;
 pub(crate) use allocation::{Plain, cast_mut};
-pub use backend::{Backend, set_backend_finder};
+pub use backend::{Backend, IntoAllocator, Refusal, set_backend_finder};
 #[cfg(feature = "lz4")]
 pub(crate) use blank::{Blank, BlankBox};
 pub(crate) use boxed::Boxed;

@@ -1,6 +1,6 @@
 //! The handle of a pool, and what all of its handles share.
 
-use core::fmt;
+use core::{fmt, mem};
 
 use super::{
     Backend, Guarded, HostLock, Page, Shared, account::Account, builder::Options, ledger::Ledger,
@@ -37,6 +37,12 @@ pub(super) struct Root {
     pub(super) secrecy: AtomicIsize,
     /// The bytes of the pool itself.
     pub(super) own_bytes: usize,
+}
+
+impl Drop for Root {
+    fn drop(&mut self) {
+        self.backend.limit_changed(self.ledger.with(|ledger| ledger.limit), 0);
+    }
 }
 
 /// A hard limit on memory, over an allocator.
@@ -77,10 +83,10 @@ impl Pool {
     /// Reserves and plain maps stay, so [`used`](Self::used) can be above the new limit. Nothing
     /// more is granted until it is below.
     pub fn set_limit(&self, limit: usize) {
-        let excess = self.ledger(|ledger| {
-            ledger.limit = limit;
-            ledger.used.saturating_sub(limit)
+        let (old, excess) = self.ledger(|ledger| {
+            (mem::replace(&mut ledger.limit, limit), ledger.used.saturating_sub(limit))
         });
+        self.backend().limit_changed(old, limit);
         self.reclaim(excess);
     }
 
@@ -102,9 +108,8 @@ impl Pool {
         (self.account.root.options.process_id)()
     }
 
-    /// Whether the pool's memory is a mapped file.
-    pub(crate) fn is_file(&self) -> bool {
-        self.account.root.backend.is_file()
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.account.root.backend
     }
 
     /// Positive while the pool's spills must be encrypted, and negative while some are not.

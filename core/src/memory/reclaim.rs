@@ -36,7 +36,11 @@ impl Pool {
     /// It does I/O but never waits. A consumer that is in use is asked to spill at its next call,
     /// and while another reclaim is under way this one frees nothing.
     pub fn reclaim(&self, bytes: usize) -> usize {
-        self.ask_once(bytes, &mut None)
+        let freed = self.ask_once(bytes, &mut None);
+        if bytes > 0 {
+            self.backend().trim();
+        }
+        freed
     }
 
     /// Charges `bytes` and runs `allocate`. If the allocator refuses, consumers make room for it.

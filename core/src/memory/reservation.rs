@@ -11,6 +11,7 @@ impl Pool {
     /// [`Error::OverBudget`], if consumers cannot make room.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
         self.charge(bytes, Request::Required)?;
+        self.backend().reservation_changed(0, bytes);
         Ok(Reservation { pool: self.clone(), bytes })
     }
 }
@@ -38,6 +39,7 @@ impl Reservation {
             Some(more) => self.pool.charge(more, Request::Required)?,
             None => self.pool.uncharge(self.bytes - bytes),
         }
+        self.pool.backend().reservation_changed(self.bytes, bytes);
         self.bytes = bytes;
         Ok(())
     }
@@ -46,5 +48,6 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.pool.uncharge(self.bytes);
+        self.pool.backend().reservation_changed(self.bytes, 0);
     }
 }
