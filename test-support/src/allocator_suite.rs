@@ -6,6 +6,7 @@ use std::alloc::Layout;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use spillmap::{Allocator, Map, Pool, Spill};
 
@@ -14,8 +15,32 @@ use crate::{FailingStore, aggregator_model, join_model, map_model, sorter_model}
 /// No check of the suite holds more than this at once.
 pub const ROOM_BYTES: usize = 8 << 20;
 
+/// Checks `allocator`, which needs room for 8 MiB, against every rule that a pool relies on.
+///
+/// - Blocks are as long and as aligned as asked, up to 4 MiB. It may refuse alignments over 4 KiB.
+/// - They never overlap, and are zero when that is asked for.
+/// - A size of 0 is legal, and an absurd one is refused.
+/// - Threads can free each other's blocks.
+/// - The map and each operator give the right answers in it.
+///
+/// # Panics
+///
+/// At the first broken rule.
+pub fn check_allocator(allocator: impl Allocator + Send + Sync + 'static) {
+    let shared: Arc<dyn Allocator + Send + Sync> = Arc::new(allocator);
+    blocks_are_aligned(&&*shared);
+    empty_blocks_are_aligned_and_can_grow(&&*shared);
+    blocks_never_overlap_and_start_zeroed(&&*shared);
+    absurd_requests_are_refused(&&*shared);
+    threads_allocate_and_free_for_each_other(&&*shared);
+    another_container_can_use_it(&&*shared);
+    maps_agree_with_a_model(Pool::builder(ROOM_BYTES / 4, 1).build(shared.clone()).unwrap());
+    operators_agree_in(Pool::builder(256 << 10, 1).build(shared).unwrap());
+}
+
 /// Makes a test of each check, over a fresh allocator from the expression. Attributes before the
 /// expression go on every test.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! allocator_suite {
     ($(#[$attribute:meta])* with $allocator:expr) => {
@@ -27,6 +52,7 @@ macro_rules! allocator_suite {
             absurd_requests_are_refused
             threads_allocate_and_free_for_each_other
             another_container_can_use_it
+            large_alignments_are_served
         );
 
         #[test]
@@ -115,15 +141,23 @@ pub fn blocks_are_aligned(allocator: &impl Allocator) {
     let neighbour = Block::new(allocator, 1, 1, 7).unwrap();
     for align in (0..=22).map(|shift| 1 << shift) {
         for bytes in [1, 63, 4097, align] {
-            Block::new(allocator, bytes.min(1 << 20), align, 1).unwrap();
+            let block = Block::new(allocator, bytes.min(1 << 20), align, 1);
+            assert!(block.is_some() || align > 4096, "{bytes} bytes were refused");
         }
     }
     assert!(neighbour.is_all(7));
 }
 
+/// The provided allocators refuse no alignment up to 4 MiB.
+pub fn large_alignments_are_served(allocator: &impl Allocator) {
+    for (bytes, shift) in [0, 1, 1 << 20].into_iter().flat_map(|n| (13..=22).map(move |s| (n, s))) {
+        Block::new(allocator, bytes, 1 << shift, 1).unwrap();
+    }
+}
+
 /// Zero sizes are legal in every call.
 pub fn empty_blocks_are_aligned_and_can_grow(allocator: &impl Allocator) {
-    for align in [1, 64, 4096, 1 << 20] {
+    for align in [1, 64, 4096] {
         let mut block = Block::new(allocator, 0, align, 0).unwrap();
         let (empty, full) = (block.layout, Layout::from_size_align(100, align).unwrap());
         // SAFETY: the block has the old layout, and is replaced by the result.
@@ -217,7 +251,10 @@ pub fn another_container_can_use_it(allocator: &impl Allocator) {
 
 /// Maps that fill a pool, one after another, agree with a model.
 pub fn a_pool_can_own_it(allocator: impl Allocator + Send + Sync + 'static) {
-    let pool = Pool::builder(ROOM_BYTES / 4, 1).build(allocator).unwrap();
+    maps_agree_with_a_model(Pool::builder(ROOM_BYTES / 4, 1).build(allocator).unwrap());
+}
+
+fn maps_agree_with_a_model(pool: Pool) {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..3 {
         let mut map = Map::new(&pool).unwrap();
@@ -238,8 +275,11 @@ pub fn a_pool_can_own_it(allocator: impl Allocator + Send + Sync + 'static) {
 
 /// The map and the operators spill and agree with their models, in turn in one pool.
 pub fn operators_agree_with_their_models(allocator: impl Allocator + Send + Sync + 'static) {
+    operators_agree_in(Pool::builder(256 << 10, 1).build(allocator).unwrap());
+}
+
+fn operators_agree_in(pool: Pool) {
     const ROWS: usize = 6000;
-    let pool = Pool::builder(256 << 10, 1).build(allocator).unwrap();
     let spill = Spill::new(&pool, FailingStore::device(512, 1 << 30)).unwrap();
     let (baseline, max_record_bytes) = (pool.used(), 3000);
     let assert_agrees = |name: &str, check: &dyn Fn(u64, usize) -> Result<(), spillmap::Error>| {

@@ -106,6 +106,11 @@ enum Place {
 }
 
 impl<'a> State<'a> {
+    /// An empty state that can grow to the length of `buffer`, for a unit test of a combiner.
+    pub fn new(buffer: &'a mut [u8]) -> Self {
+        Self::fixed(buffer, 0)
+    }
+
     /// A state of `len` bytes at the start of `room`.
     #[inline(always)]
     pub(super) fn in_place(
