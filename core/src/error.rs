@@ -31,7 +31,8 @@ pub enum Error {
         requested: usize,
         /// What was free.
         available: usize,
-        /// The name of the consumer that held the most, if there was one.
+        /// The name that held the most, as in [`Pool::usage`](crate::Pool::usage). `None` if the pool
+        /// had no consumer.
         largest_consumer: Option<&'static str>,
     },
     /// A request fits under the limit, but the allocator refused it.

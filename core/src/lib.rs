@@ -121,8 +121,8 @@ pub use join::{
 };
 pub use map::{DefaultHasher, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values};
 pub use memory::{
-    Backend, Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Refusal,
-    Region, Reservation, SpinLock, Trigger, Usage,
+    Backend, Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Reclaimed,
+    Refusal, Region, Reservation, SpinLock, Trigger, Usage,
 };
 #[doc(hidden)]
 pub use memory::{IntoAllocator, set_backend_finder};

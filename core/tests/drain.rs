@@ -78,7 +78,8 @@ fn a_drain_finishes_while_another_thread_keeps_asking_for_the_whole_pool() {
         thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
-                    drop(rig.pool.page(rig.pool.limit() - rig.baseline));
+                    let free = rig.pool.limit() - rig.pool.used();
+                    drop(rig.pool.page(free + rig.pool.reclaimable()));
                 }
             });
             let result = scope.spawn(reader).join();
@@ -210,7 +211,8 @@ fn a_store_that_fills_up_is_an_error_at_every_later_call() {
     let rig =
         Rig::with(Pool::builder(1 << 20, 1), Spill::builder(), FailingStore::device(512, 16 << 10));
     let mut drain = Drain::new(numbers(&rig.pool, 800), &rig.spill).unwrap();
-    assert_eq!(rig.pool.reclaim(usize::MAX), 0);
+    rig.pool.reclaim(usize::MAX);
+    assert_eq!(rig.pool.reclaimable(), 0);
     for _ in 0..2 {
         assert!(matches!(drain.next_record(), Err(Error::StoreFull { capacity: 16_384, .. })));
     }

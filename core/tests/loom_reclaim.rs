@@ -36,6 +36,11 @@ fn holder(pool: &Pool) -> Consumer<Holder> {
     pool.register("holder", make).unwrap()
 }
 
+fn task_id() -> usize {
+    loom::thread_local!(static PLACE: u8 = 0);
+    PLACE.with(|place| std::ptr::from_ref(place).addr())
+}
+
 /// Explores `test`, which must leave the pool as it found it.
 fn explore(preemptions: usize, test: impl Fn(&Pool) + Send + Sync + 'static) {
     let mut model = loom::model::Builder::new();
@@ -43,10 +48,10 @@ fn explore(preemptions: usize, test: impl Fn(&Pool) + Send + Sync + 'static) {
     model.max_branches = 10_000;
     model.check(move || {
         let allocator = FailingAllocator::default();
-        let pool = Pool::builder(1 << 20, 1).build(allocator.clone()).unwrap();
+        let pool = Pool::builder(1 << 20, 1).task_id(task_id).build(allocator.clone()).unwrap();
         let baseline = pool.used();
         test(&pool);
-        assert_eq!((pool.used(), pool.usage().count()), (baseline, 0));
+        assert_eq!((pool.used(), pool.usage().count()), (baseline, 1));
         drop(pool);
         assert_eq!(allocator.live_bytes(), 0);
     });
@@ -98,5 +103,38 @@ fn two_consumers_that_ask_for_each_others_memory_both_finish() {
         assert_eq!(pool.peak(), pool.limit());
         // Nothing is left claimed or marked, so both pages can still be had.
         pool.page(2 * PAGE_BYTES).unwrap();
+    });
+}
+
+#[test]
+fn two_reclaims_at_once_take_different_victims() {
+    explore(2, |pool| {
+        let _holders = [holder(pool), holder(pool)];
+        let other = reclaimer(pool);
+        assert_eq!((pool.reclaim(1), other.join().unwrap()), (PAGE_BYTES, PAGE_BYTES));
+    });
+}
+
+#[test]
+fn a_request_is_granted_beside_another_tasks_reclaim() {
+    explore(2, |pool| {
+        let _holders = [holder(pool), holder(pool)];
+        pool.set_limit(pool.used());
+        let other = reclaimer(pool);
+        let _page = pool.page(PAGE_BYTES).unwrap();
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn what_a_request_has_freed_goes_to_no_later_one() {
+    explore(2, |pool| {
+        let holder = holder(pool);
+        pool.set_limit(pool.used());
+        let rival = pool.clone();
+        let rival = thread::spawn(move || rival.optional_page(PAGE_BYTES));
+        let page = pool.page(PAGE_BYTES);
+        assert!(rival.join().unwrap().is_err() && page.is_ok());
+        drop(holder);
     });
 }

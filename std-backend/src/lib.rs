@@ -53,7 +53,7 @@ pub fn pool(limit: usize) -> io::Result<Pool> {
 /// If the system has no random numbers.
 pub fn pool_builder(limit: usize) -> io::Result<PoolBuilder<SleepingLock>> {
     let options = Pool::builder(limit, getrandom::u64()?).process_id(spillmap_carve::process_id);
-    Ok(options.lock(SleepingLock::default()).wait(lock::pause))
+    Ok(options.lock(SleepingLock::default()).wait(lock::pause).task_id(lock::thread_id))
 }
 
 /// The default folder for spills: `$TMPDIR`, else `/var/tmp`.

@@ -1,6 +1,7 @@
 //! Locking and waiting under a preemptive scheduler, where spinning wastes the holder's time.
 
 use std::{
+    ptr,
     sync::{Mutex, PoisonError},
     thread,
     time::Duration,
@@ -25,4 +26,10 @@ pub(crate) fn pause(attempts: u32) {
         None => thread::yield_now(),
         Some(sleeps) => thread::sleep(Duration::from_micros(20) * sleeps.clamp(1, 250)),
     }
+}
+
+/// A number that no other running thread has.
+pub(crate) fn thread_id() -> usize {
+    thread_local!(static PLACE: u8 = const { 0 });
+    PLACE.with(|place| ptr::from_ref(place).addr())
 }

@@ -29,7 +29,7 @@ impl Rig {
 
     /// A rig with the given options.
     pub fn with(pool: PoolBuilder, spill: SpillBuilder, store: FailingStore) -> Self {
-        Self::build(pool.wait(|_| std::thread::yield_now()), spill, store)
+        Self::build(pool.wait(|_| std::thread::yield_now()).task_id(thread_id), spill, store)
     }
 
     /// As [`with`](Self::with), for calls that are made one at a time. A wait could then only be
@@ -52,8 +52,13 @@ impl Drop for Rig {
             assert_eq!(self.pool.used(), self.baseline, "bytes are still charged");
             assert!(self.allocator.live_bytes() <= self.baseline, "bytes are still allocated");
             assert!(self.allocator.peak_bytes() <= self.pool.peak(), "bytes were not charged");
-            assert_eq!(self.pool.usage().count(), 0, "a consumer is still registered");
+            assert_eq!(self.pool.usage().count(), 1, "a consumer is still registered");
             assert_eq!(self.store.held_bytes(), 0, "the store is not empty");
         }
     }
+}
+
+fn thread_id() -> usize {
+    thread_local!(static PLACE: u8 = const { 0 });
+    PLACE.with(|place| std::ptr::from_ref(place).addr())
 }

@@ -170,8 +170,7 @@ impl Spill {
         }
     }
 
-    pub(super) fn remove_tape(&self, tape: u64) {
-        self.truncate(tape, 0);
+    pub(super) fn remove_tape(&self) {
         drop(self.inner.state.with(|state| state.space.remove_tape()));
     }
 

@@ -12,6 +12,8 @@ use crate::{
 
 pub(crate) struct Tape {
     spill: Spill,
+    /// The operator that made it. Its figures count the I/O, during which no reclaim may start.
+    owner: Pool,
     /// Its number in the spill.
     number: u64,
     end: u64,
@@ -35,7 +37,7 @@ impl Tape {
     pub(crate) fn new(pool: &Pool, spill: &Spill) -> Result<Self> {
         let _secrecy = spill.admit(pool)?;
         let number = spill.add_tape(pool)?;
-        Ok(Self { spill: spill.clone(), number, end: 0, held: None, _secrecy })
+        Ok(Self { spill: spill.clone(), owner: pool.clone(), number, end: 0, held: None, _secrecy })
     }
 
     /// Whether the store has a capacity.
@@ -60,7 +62,7 @@ impl Tape {
     /// Forgets everything from `end` on. It cannot fail, so it works after the store has.
     pub(crate) fn truncate(&mut self, end: u64) {
         self.end = end;
-        self.spill.truncate(self.number, end);
+        self.owner.without_reclaim(|| self.spill.truncate(self.number, end));
     }
 
     pub(super) fn write(&mut self, position: u64, bytes: &[u8]) -> Result<()> {
@@ -70,7 +72,14 @@ impl Tape {
             return Ok(());
         }
         self.evict()?;
-        self.spill.write(self.number, position, bytes)
+        self.write_to_store(position, bytes)
+    }
+
+    #[inline(never)]
+    fn write_to_store(&self, position: u64, bytes: &[u8]) -> Result<()> {
+        self.owner.without_reclaim(|| self.spill.write(self.number, position, bytes))?;
+        self.owner.count(|traffic| traffic.bytes_spilled += bytes.len() as u64);
+        Ok(())
     }
 
     /// Reads as much of `buffer` as the tape reaches, and says how much that is.
@@ -82,14 +91,17 @@ impl Tape {
             held.read(position, &mut buffer[..len]);
             return Ok(len);
         }
-        let read = self.spill.read(self.number, position, &mut buffer[..len])?;
+        let read = self
+            .owner
+            .without_reclaim(|| self.spill.read(self.number, position, &mut buffer[..len]))?;
+        self.owner.count(|traffic| traffic.bytes_read += read as u64);
         verify(read > 0, "bad link").map(|()| read)
     }
 
     /// Tells the store that a range, in multiples of the unit, will be read soon. It may reach past
     /// the end.
     pub(super) fn prefetch(&self, position: u64, len: u64) {
-        self.spill.prefetch(self.number, position, len);
+        self.owner.without_reclaim(|| self.spill.prefetch(self.number, position, len));
     }
 
     /// Keeps an empty tape in memory for as long as `pool` has some to spare.
@@ -108,11 +120,7 @@ impl Tape {
         let Some(mut held) = self.held.take() else { return Ok(()) };
         for (number, page) in held.pages.iter_mut().enumerate().filter(|(_, page)| !page.is_empty())
         {
-            self.spill.write(
-                self.number,
-                number as u64 * held.page_bytes as u64,
-                &mem::take(page),
-            )?;
+            self.write_to_store(number as u64 * held.page_bytes as u64, &mem::take(page))?;
         }
         Ok(())
     }
@@ -128,7 +136,8 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        self.spill.remove_tape(self.number);
+        self.truncate(0);
+        self.spill.remove_tape();
     }
 }
 

@@ -1,11 +1,10 @@
 //! Accounts, which say who holds the pool's bytes. Every handle of a pool charges one.
 
-use core::iter;
-
 use super::{
     Pool, Shared,
     pool::Root,
-    sync::{AtomicBool, AtomicUsize, Ordering},
+    sync::{AtomicBool, AtomicUsize, Mutex, Ordering},
+    usage::Traffic,
 };
 use crate::error::Result;
 
@@ -15,75 +14,117 @@ pub(super) const NOT_PREPAID: usize = usize::MAX;
 pub(super) struct Account {
     pub(super) root: Shared<Root>,
     pub(super) name: &'static str,
-    /// Whether it belongs to a registered consumer, which can spill instead of waiting.
-    pub(super) is_consumer: AtomicBool,
+    /// Its place in the order of registration, from 1. It is 0 for one that has not registered.
+    pub(super) id: AtomicUsize,
+    /// It changes only under the pool's lock, so that the accounts agree with the ledger.
+    pub(super) used: AtomicUsize,
+    pub(super) peak: AtomicUsize,
+    /// The part of `used` that cannot be spilled.
+    pub(super) reserve: AtomicUsize,
     /// What is left of a [prepayment](Pool::prepaid), or [`NOT_PREPAID`].
     pub(super) prepaid: AtomicUsize,
-    used: AtomicUsize,
-    peak: AtomicUsize,
+    /// Whether its consumer is inside `spill`.
+    pub(super) is_spilling: AtomicBool,
+    pub(super) kind: Kind,
+    /// Taken only under the pool's lock.
+    pub(super) traffic: Mutex<Traffic>,
+}
+
+/// Whose an account is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A holder that never spills, such as a plain map or a stream.
+    Plain,
+    /// A user's consumer.
+    Consumer,
+    /// An operator. It has a reserve, and spills for its own requests in its own calls.
+    Operator,
 }
 
 impl Account {
-    pub(super) fn new(root: Shared<Root>, name: &'static str) -> Self {
-        let [used, peak, prepaid] = [0, 0, NOT_PREPAID].map(AtomicUsize::new);
-        Self { root, name, is_consumer: AtomicBool::new(false), prepaid, used, peak }
+    pub(super) fn new(root: Shared<Root>, name: &'static str, kind: Kind) -> Self {
+        let zero = || AtomicUsize::new(0);
+        Self {
+            root,
+            name,
+            id: zero(),
+            used: zero(),
+            peak: zero(),
+            reserve: zero(),
+            prepaid: AtomicUsize::new(NOT_PREPAID),
+            is_spilling: AtomicBool::new(false),
+            kind,
+            traffic: Mutex::new(Traffic::default()),
+        }
     }
-
-    pub(super) fn add(&self, bytes: usize) {
-        let before = self.used.fetch_add(bytes, Ordering::Relaxed);
-        self.peak.fetch_max(before + bytes, Ordering::Relaxed);
-    }
-}
-
-/// What one consumer holds, from [`Pool::usage`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// The name that it registered with.
-    pub name: &'static str,
-    /// The bytes that it holds.
-    pub used: usize,
-    /// The most bytes that it has held at once.
-    pub peak: usize,
 }
 
 impl Pool {
-    /// What each consumer holds, newest first. Consumers may come and go meanwhile.
-    pub fn usage(&self) -> impl Iterator<Item = Usage> {
-        let mut below = usize::MAX;
-        iter::from_fn(move || {
-            self.ledger(|ledger| {
-                let cell =
-                    ledger.consumers().find(|cell| cell.number.load(Ordering::Relaxed) < below)?;
-                below = cell.number.load(Ordering::Relaxed);
-                let Account { name, used, peak, .. } = &*cell.pool.account;
-                let (used, peak) = (used.load(Ordering::Relaxed), peak.load(Ordering::Relaxed));
-                Some(Usage { name, used, peak })
-            })
-        })
-    }
-
     /// The bytes charged through this handle and its clones.
     pub(crate) fn held(&self) -> usize {
         self.account.used.load(Ordering::Relaxed)
     }
 
+    /// The bytes that this handle's consumer could be asked for.
+    pub(super) fn spillable(&self) -> usize {
+        let reserve = self.account.reserve.load(Ordering::Relaxed);
+        if self.is_consumer() { self.held().saturating_sub(reserve) } else { 0 }
+    }
+
+    /// Whether this handle belongs to a registered consumer, and so has a share.
+    pub(super) fn is_consumer(&self) -> bool {
+        self.account.kind != Kind::Plain && self.id() != 0
+    }
+
+    pub(super) fn id(&self) -> usize {
+        self.account.id.load(Ordering::Relaxed)
+    }
+
+    /// Runs `grow`, and counts what it takes as part of this operator's reserve. Nothing else may
+    /// use the account meanwhile.
+    #[inline(always)]
+    pub(crate) fn as_reserve<R>(&self, grow: impl FnOnce() -> R) -> R {
+        let before = self.held();
+        let result = grow();
+        self.add_reserve(self.held().saturating_sub(before));
+        result
+    }
+
+    /// Counts `bytes` of what this operator holds as part of its reserve from now on.
+    pub(crate) fn add_reserve(&self, bytes: usize) {
+        self.account.reserve.fetch_add(bytes, Ordering::Relaxed);
+    }
+
     /// A handle of the same pool, whose charges are counted apart.
-    pub(super) fn open_account(&self, name: &'static str) -> Result<Self> {
-        Ok(Self { account: Shared::new(Account::new(self.account.root.clone(), name), self)? })
+    pub(super) fn open_account(&self, name: &'static str, kind: Kind) -> Result<Self> {
+        let account = Account::new(self.account.root.clone(), name, kind);
+        Ok(Self { account: Shared::new(account, self)? })
     }
 
     pub(super) fn uncharge(&self, bytes: usize) {
-        self.account.used.fetch_sub(bytes, Ordering::Relaxed);
-        self.ledger(|ledger| ledger.used -= bytes);
+        self.ledger(|ledger| {
+            self.account.used.fetch_sub(bytes, Ordering::Relaxed);
+            ledger.used -= bytes;
+        });
+    }
+
+    /// Raises the peaks once a request has been granted. `used` is the pool's total after its charge.
+    pub(super) fn record_peaks(&self, used: usize) {
+        let Account { root, peak, prepaid, .. } = &*self.account;
+        let unspent = Some(prepaid.load(Ordering::Relaxed)).filter(|&left| left != NOT_PREPAID);
+        root.peak.fetch_max(used, Ordering::Relaxed);
+        peak.fetch_max(self.held().saturating_sub(unspent.unwrap_or(0)), Ordering::Relaxed);
     }
 
     /// Moves a charge between two accounts. Returns `false` if they are of different pools.
     pub(super) fn move_charge(&self, heir: &Self, bytes: usize) -> bool {
         let same_pool = self.account.root.same_block(&heir.account.root);
         if same_pool {
-            self.account.used.fetch_sub(bytes, Ordering::Relaxed);
-            heir.account.add(bytes);
+            self.ledger(|_| {
+                self.account.used.fetch_sub(bytes, Ordering::Relaxed);
+                heir.account.used.fetch_add(bytes, Ordering::Relaxed);
+            });
+            heir.record_peaks(0);
         }
         same_pool
     }

@@ -2,12 +2,12 @@
 
 use super::{
     Guarded, HostLock, Pool, Shared, SpinLock,
-    account::Account,
+    account::{Account, Kind},
     backend::{self, Backend, IntoAllocator},
     ledger::Ledger,
     pool::Root,
     shared::AnyAllocator,
-    sync::{AtomicIsize, spin_loop},
+    sync::{AtomicIsize, AtomicUsize, spin_loop},
 };
 use crate::{
     Allocator,
@@ -18,7 +18,7 @@ use crate::{
 pub(super) struct Options {
     pub(super) hash_seed: u64,
     pub(super) page_size: usize,
-    pub(super) wait: fn(u32),
+    pub(super) task_id: Option<fn() -> usize>,
     pub(super) process_id: fn() -> u32,
     pub(super) reclaim_on_request: bool,
 }
@@ -32,11 +32,11 @@ impl Pool {
         let options = Options {
             hash_seed,
             page_size,
-            wait: spin,
+            task_id: None,
             process_id: || 0,
             reclaim_on_request: true,
         };
-        PoolBuilder { limit, options, lock: SpinLock }
+        PoolBuilder { limit, options, lock: SpinLock, wait: spin }
     }
 }
 
@@ -52,13 +52,14 @@ pub(crate) fn check_page_size(bytes: usize) -> Result<()> {
 
 /// The options of a [`Pool`].
 #[must_use]
-pub struct PoolBuilder<L = SpinLock> {
+pub struct PoolBuilder<L = SpinLock, W = fn(u32)> {
     limit: usize,
     options: Options,
     lock: L,
+    wait: W,
 }
 
-impl<L: HostLock> PoolBuilder<L> {
+impl<L: HostLock, W: Fn(u32) + Send + Sync + 'static> PoolBuilder<L, W> {
     /// The size that a map's pages grow to: a power of two from 64 bytes to 1 GiB. The default is
     /// about 1/128 of the limit, from 1 KiB to 2 MiB.
     pub fn page_size(self, bytes: usize) -> Self {
@@ -66,14 +67,27 @@ impl<L: HostLock> PoolBuilder<L> {
     }
 
     /// The lock around the pool's counters. The default is [`SpinLock`].
-    pub fn lock<M: HostLock>(self, lock: M) -> PoolBuilder<M> {
-        PoolBuilder { limit: self.limit, options: self.options, lock }
+    pub fn lock<M: HostLock>(self, lock: M) -> PoolBuilder<M, W> {
+        PoolBuilder { limit: self.limit, options: self.options, lock, wait: self.wait }
     }
 
     /// How to pause while another thread uses a consumer or a store, which may take as long as
     /// I/O. The argument counts the earlier pauses of the same wait. The default spins.
-    pub fn wait(self, pause: fn(u32)) -> Self {
-        Self { options: Options { wait: pause, ..self.options }, ..self }
+    pub fn wait(self, pause: fn(u32)) -> PoolBuilder<L> {
+        self.wait_with(pause)
+    }
+
+    /// As [`wait`](Self::wait), for a closure that captures state, such as a scheduler's handle.
+    pub fn wait_with<F: Fn(u32) + Send + Sync + 'static>(self, pause: F) -> PoolBuilder<L, F> {
+        PoolBuilder { limit: self.limit, options: self.options, lock: self.lock, wait: pause }
+    }
+
+    /// Tells one thread or kernel task from another. `spillmap_std::pool_builder` sets this.
+    ///
+    /// A task that is inside a spill or the store must not start a reclaim, so its requests get only
+    /// free memory. Without ids, that holds for all tasks while any one of them is inside.
+    pub fn task_id(self, current: fn() -> usize) -> Self {
+        Self { options: Options { task_id: Some(current), ..self.options }, ..self }
     }
 
     /// Tells one process from another, on a host that can `fork`. A [`Spill`](crate::Spill) of this
@@ -124,31 +138,34 @@ impl<L: HostLock> PoolBuilder<L> {
         backend_bytes: usize,
         backend: impl FnOnce(&AnyAllocator) -> Result<Shared<dyn Backend>>,
     ) -> Result<Pool> {
-        let Self { limit, options, lock } = self;
+        let Self { limit, options, lock, wait } = self;
         check_page_size(options.page_size)?;
 
         let (allocator, allocator_bytes) = AnyAllocator::of(allocator)?;
         let own_bytes = allocator_bytes
             + backend_bytes
-            + Shared::<L>::bytes_in::<AnyAllocator>()
+            + Shared::<(L, W)>::bytes_in::<AnyAllocator>()
             + Shared::<Root>::bytes_in::<AnyAllocator>()
             + Shared::<Account>::bytes_in::<AnyAllocator>();
         if own_bytes > limit {
             return Err(Error::PoolTooSmall { limit, minimum: own_bytes });
         }
-        let lock = Shared::new(lock, &allocator)?.project(|lock| lock as &dyn HostLock);
+        let hooks = Shared::new((lock, wait), &allocator)?;
+        let lock = hooks.clone().project(|(lock, _)| lock as &dyn HostLock);
         let root = Root {
             ledger: Guarded::new(Ledger::new(limit, own_bytes), lock),
             options,
             allocator: allocator.clone(),
             backend: backend(&allocator)?,
             secrecy: AtomicIsize::new(0),
+            wait: hooks.project(|(_, wait)| wait as &(dyn Fn(u32) + Send + Sync)),
+            peak: AtomicUsize::new(own_bytes),
             own_bytes,
         };
         root.backend.limit_changed(0, limit);
-        let account = Account::new(Shared::new(root, &allocator)?, "");
+        let account = Account::new(Shared::new(root, &allocator)?, "", Kind::Plain);
         Ok(Pool { account: Shared::new(account, &allocator)? })
     }
 }
 
-opaque_debug!(PoolBuilder<L>);
+opaque_debug!(PoolBuilder<L, W>);

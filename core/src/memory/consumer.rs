@@ -6,7 +6,10 @@ use core::{
 };
 
 use super::{
-    Pool, Shared,
+    Pool, Shared, Usage,
+    account::Kind,
+    ledger::Entry,
+    lock::Finally,
     shared::Uninit,
     sync::{AtomicUsize, Mutex, Ordering},
     try_lock::{TryLock, WriteGuard},
@@ -15,9 +18,9 @@ use crate::error::Result;
 
 /// A holder of memory that can give some back, usually by writing it elsewhere.
 ///
-/// When a request does not fit, the pool asks the smallest consumer that covers the shortfall,
-/// else the largest, and the requester last. Every operator is a consumer; [`Pool::register`]
-/// adds your own.
+/// Every operator is a consumer, and [`Pool::register`] adds your own. The memory that consumers can
+/// spill is divided max-min fairly among them. When a request does not fit, the pool first asks those
+/// that are above their share, then the requester, and last the rest.
 ///
 /// ```
 /// use spillmap::{Aggregator, MemoryConsumer, Page, Trigger, combine::Count};
@@ -33,15 +36,15 @@ use crate::error::Result;
 /// let pool = spillmap_std::pool(4 << 20)?;
 /// let cache = pool.register("cache", |_| Ok(Cache(Vec::new())))?;
 /// for _ in 0..60 {
-///     // Pages from the consumer's own handle count as its share.
-///     let page = cache.pool().page(64 << 10)?;
+///     // Pages from the consumer's own handle count against its share.
+///     let page = cache.pool().optional_page(64 << 10)?;
 ///     cache.lock().0.push(page);
 /// }
 ///
-/// // The aggregator takes its memory from the cache.
+/// // The aggregator takes its share from the cache.
 /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
 /// let mut counts = Aggregator::new(&pool, &spill, Count)?;
-/// for key in 0..20_000u32 {
+/// for key in 0..10_000u32 {
 ///     counts.push(&key.to_le_bytes(), b"")?;
 /// }
 /// assert!(cache.lock().0.len() < 60);
@@ -67,10 +70,6 @@ pub struct Trigger {
 }
 
 impl Trigger {
-    pub(super) fn new(requester: &Pool, is_self: bool) -> Self {
-        Self { name: Some(requester.account.name).filter(|name| !name.is_empty()), is_self }
-    }
-
     /// Whether the consumer's own request is the cause.
     pub fn is_self(&self) -> bool {
         self.is_self
@@ -86,48 +85,71 @@ impl Trigger {
 /// A consumer's value, and what the pool keeps about it.
 pub(super) struct Cell<T: ?Sized> {
     pub(super) pool: Pool,
-    pub(super) older: Mutex<Option<Link>>,
-    /// Its place in the order of registration.
-    pub(super) number: AtomicUsize,
-    /// The last round in which it was busy, or request for which it freed nothing.
-    pub(super) passed_over_in: AtomicUsize,
+    /// Taken only under the pool's lock.
+    pub(super) entry: Mutex<Entry>,
     /// The bytes that it was asked for while locked. It spills them when it is next locked.
     pub(super) owed: AtomicUsize,
-    /// The part of its account that it cannot spill.
-    reserve: usize,
     value: TryLock<T>,
 }
 
 pub(super) type Link = Shared<Cell<dyn MemoryConsumer>>;
 
 impl<T: MemoryConsumer + ?Sized> Cell<T> {
-    pub(super) fn spillable(&self) -> usize {
-        self.pool.held().saturating_sub(self.reserve)
+    pub(super) fn belongs_to(&self, handle: &Pool) -> bool {
+        self.pool.account.same_block(&handle.account)
     }
 
-    /// Returns the bytes freed, or `None` if the cell is busy.
-    pub(super) fn try_spill(&self, bytes: usize, trigger: Trigger) -> Option<usize> {
+    /// Whether no spill of it has come up empty since `search` began. The pool's lock must be held.
+    pub(super) fn may_be_asked(&self, search: u64) -> bool {
+        self.entry.with(|entry| entry.found_empty_at < search)
+    }
+
+    pub(super) fn is_locked(&self) -> bool {
+        self.value.is_locked()
+    }
+
+    /// Returns the bytes freed, or `None` if the cell is locked.
+    #[inline(always)]
+    pub(super) fn try_spill(&self, bytes: usize, requester: &Pool) -> Option<usize> {
         let mut value = self.value.try_write()?;
-        self.owed.store(0, Ordering::Relaxed);
-        Some(self.spill(&mut value, bytes, trigger))
+        Some(self.spill(&mut value, bytes, Some(requester)))
     }
 
-    fn spill(&self, value: &mut T, bytes: usize, trigger: Trigger) -> usize {
-        let before = self.pool.held();
-        let reported = value.spill(bytes, trigger);
+    #[inline(always)]
+    fn spill(&self, value: &mut T, bytes: usize, requester: Option<&Pool>) -> usize {
+        let (before, is_spilling) = (self.pool.held(), &self.pool.account.is_spilling);
+        let _done = Finally(|| is_spilling.store(false, Ordering::Relaxed));
+        is_spilling.store(true, Ordering::Relaxed);
+        let reported = self.pool.without_reclaim(|| value.spill(bytes, self.trigger(requester)));
         // Measured, so that a consumer that lies cannot keep a request looping.
-        if reported == 0 { 0 } else { before.saturating_sub(self.pool.held()) }
+        self.settle(if reported == 0 { 0 } else { before.saturating_sub(self.pool.held()) })
+    }
+
+    fn trigger(&self, requester: Option<&Pool>) -> Trigger {
+        let name = requester.map(|pool| pool.account.name).filter(|name| !name.is_empty());
+        Trigger { name, is_self: requester.is_some_and(|pool| self.belongs_to(pool)) }
+    }
+
+    /// Counts a spill, and takes what it `freed` off the debt. One that frees nothing owes nothing.
+    #[inline(never)]
+    fn settle(&self, freed: usize) -> usize {
+        self.pool.ledger(|ledger| {
+            let owed = self.owed.load(Ordering::Relaxed).saturating_sub(freed);
+            self.owed.store(if freed == 0 { 0 } else { owed }, Ordering::Relaxed);
+            ledger.reclaims += 1;
+        });
+        // An operator counts its own flushes.
+        if freed > 0 && self.pool.account.kind == Kind::Consumer {
+            self.pool.count_spill();
+        }
+        freed
     }
 
     #[cold]
     fn pay_debt(&self, value: &mut T) {
-        let mut owed = self.owed.swap(0, Ordering::Relaxed);
-        while owed > 0 {
-            match self.spill(value, owed, Trigger { name: None, is_self: false }) {
-                0 => break,
-                freed => owed = owed.saturating_sub(freed),
-            }
-        }
+        while let owed @ 1.. = self.owed.load(Ordering::Relaxed)
+            && self.spill(value, owed, None) > 0
+        {}
     }
 }
 
@@ -150,9 +172,19 @@ impl Pool {
         name: &'static str,
         make: impl FnOnce(&Pool) -> Result<T>,
     ) -> Result<Consumer<T>> {
-        let own = self.open_account(name)?;
+        self.register_as(Kind::Consumer, name, make)
+    }
+
+    #[inline(always)]
+    pub(super) fn register_as<T: MemoryConsumer>(
+        &self,
+        kind: Kind,
+        name: &'static str,
+        make: impl FnOnce(&Pool) -> Result<T>,
+    ) -> Result<Consumer<T>> {
+        let own = self.open_account(name, kind)?;
         let cell = Uninit::new(self.clone())?;
-        Ok(own.install(cell, make(&own)?, false))
+        Ok(own.install(cell, make(&own)?))
     }
 
     /// Registers a consumer whose first `reserve_bytes` are [prepaid](Self::prepaid). What `make`
@@ -164,31 +196,21 @@ impl Pool {
         reserve_bytes: usize,
         mut make: impl FnMut(&Pool) -> Result<T>,
     ) -> Result<Consumer<T>> {
-        let own = self.open_account(name)?;
-        own.prepaid(reserve_bytes, || Ok(own.install(Uninit::new(own.clone())?, make(&own)?, true)))
+        let own = self.open_account(name, Kind::Operator)?;
+        own.prepaid(reserve_bytes, || Ok(own.install(Uninit::new(own.clone())?, make(&own)?)))
     }
 
     /// Moves `value` into its cell, and adds that to the pool's consumers. Not inlined: the move
     /// copies the value on the stack, and those copies must not lie under a reclaim.
     #[inline(never)]
-    fn install<T: MemoryConsumer>(
-        &self,
-        memory: Uninit<Cell<T>>,
-        value: T,
-        is_all_reserve: bool,
-    ) -> Consumer<T> {
+    fn install<T: MemoryConsumer>(&self, memory: Uninit<Cell<T>>, value: T) -> Consumer<T> {
         self.uncharge(self.draw_prepaid(usize::MAX));
-        let cell = Cell {
-            value: TryLock::new(value),
-            reserve: if is_all_reserve { self.held() } else { 0 },
-            pool: self.clone(),
-            older: Mutex::new(None),
-            number: AtomicUsize::new(0),
-            passed_over_in: AtomicUsize::new(0),
-            owed: AtomicUsize::new(0),
-        };
+        if self.account.kind == Kind::Operator {
+            self.account.reserve.store(self.held(), Ordering::Relaxed);
+        }
+        let (entry, owed) = (Mutex::new(Entry::default()), AtomicUsize::new(0));
+        let cell = Cell { value: TryLock::new(value), pool: self.clone(), entry, owed };
         let consumer = Consumer { cell: memory.share(cell) };
-        self.account.is_consumer.store(true, Ordering::Relaxed);
         let link = consumer.link();
         self.ledger(|ledger| ledger.link(link));
         consumer
@@ -204,6 +226,11 @@ impl<T: MemoryConsumer> Consumer<T> {
         &self.cell.pool
     }
 
+    /// This consumer's figures. It does not wait for the value's lock.
+    pub fn usage(&self) -> Usage {
+        self.pool().ledger(|_| self.pool().figures())
+    }
+
     /// Gives the value, and keeps the pool from asking it to spill until the guard is dropped.
     ///
     /// It waits while another thread holds or spills the value, so a second call on the same
@@ -216,6 +243,11 @@ impl<T: MemoryConsumer> Consumer<T> {
             self.cell.pay_debt(&mut value);
         }
         ConsumerGuard(value)
+    }
+
+    /// Gives the value if nobody else has it. It neither waits nor spills.
+    pub(crate) fn try_lock(&self) -> Option<ConsumerGuard<'_, T>> {
+        self.cell.value.try_write().map(ConsumerGuard)
     }
 
     /// Runs `read` beside other readers.

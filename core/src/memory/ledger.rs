@@ -1,69 +1,91 @@
 //! What the pool's lock guards: the totals, and the list of consumers.
 
-use core::iter;
+use core::{iter, mem};
 
-use super::{consumer::Link, sync::Ordering};
+use super::{Pool, consumer::Link, sync::Ordering, tasks::Tasks};
 
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) limit: usize,
     pub(super) used: usize,
-    pub(super) peak: usize,
-    /// Bytes that are set aside for waiting requests. Without this, a busy consumer could take
-    /// back the memory that it has just freed before the requester gets it.
+    /// The part of `used` that is prepaid and not yet spent. It counts towards no peak.
+    pub(super) prepaid: usize,
+    /// Bytes that are set aside for requests that are making room. Without this, a victim could
+    /// take back the memory that it has just freed before the requester gets it.
     pub(super) claimed: usize,
-    /// Set while someone asks consumers to spill, so that reclaim never nests.
-    pub(super) reclaiming: bool,
-    /// The latest round of asking consumers to spill. Rounds have even numbers and requests odd
-    /// ones, so that one field of a consumer can say which of either is to skip it.
-    pub(super) round: usize,
-    /// The newest consumer. Each links to the next older one.
+    /// How many searches for victims have begun. It orders them against [`Entry::found_empty_at`].
+    pub(super) searches: u64,
+    pub(super) reclaims: u64,
+    pub(super) refusals: u64,
+    /// The tasks that must not start a reclaim.
+    pub(super) tasks: Tasks,
     newest: Option<Link>,
     /// How many consumers have ever registered.
     registered: usize,
 }
 
+/// A consumer's place in the list.
+#[derive(Default)]
+pub(super) struct Entry {
+    older: Option<Link>,
+    newer: Option<Link>,
+    /// [`Ledger::searches`] when it last freed nothing. No search that had begun asks it again.
+    pub(super) found_empty_at: u64,
+}
+
 impl Ledger {
     pub(super) fn new(limit: usize, used: usize) -> Self {
-        Self { limit, used, peak: used, ..Self::default() }
+        Self { limit, used, ..Self::default() }
     }
 
-    pub(super) fn available(&self, has_claim: bool) -> usize {
-        let claimed = if has_claim { 0 } else { self.claimed };
-        self.limit.saturating_sub(self.used).saturating_sub(claimed)
+    /// The bytes that are free and unclaimed.
+    pub(super) fn available(&self) -> usize {
+        self.limit.saturating_sub(self.used).saturating_sub(self.claimed)
     }
 
-    /// Charges `bytes`, or says how many must be freed first.
-    pub(super) fn charge(&mut self, bytes: usize, has_claim: bool) -> Result<(), usize> {
-        let available = self.available(has_claim);
-        if bytes > available {
-            return Err((bytes - available).saturating_add(self.used.saturating_sub(self.limit)));
+    /// Charges `bytes` to `holder` if that leaves `claimed` free. Returns the bytes now in use, or else how
+    /// many bytes must be freed first.
+    pub(super) fn charge(
+        &mut self,
+        holder: &Pool,
+        bytes: usize,
+        claimed: usize,
+    ) -> Result<usize, usize> {
+        let taken = self.used.saturating_add(claimed);
+        if bytes > self.limit.saturating_sub(taken) {
+            return Err(taken.checked_add(bytes).map_or(usize::MAX, |total| total - self.limit));
         }
+        holder.account.used.fetch_add(bytes, Ordering::Relaxed);
         self.used += bytes;
-        self.peak = self.peak.max(self.used);
-        Ok(())
+        Ok(self.used.saturating_sub(self.prepaid))
     }
 
     /// The consumers, newest first. A consumer's owner keeps a reference until it is unlinked, so
     /// dropping one of these pointers under the lock never frees memory.
     pub(super) fn consumers(&self) -> impl Iterator<Item = Link> {
-        iter::successors(self.newest.clone(), |cell| cell.older.with(|older| older.clone()))
+        iter::successors(self.newest.clone(), |cell| cell.entry.with(|entry| entry.older.clone()))
     }
 
     pub(super) fn link(&mut self, cell: Link) {
-        self.registered = self.registered.wrapping_add(1);
-        cell.number.store(self.registered, Ordering::Relaxed);
-        cell.older.with(|older| *older = self.newest.take());
+        self.registered = self.registered.wrapping_add(1).max(1);
+        cell.pool.account.id.store(self.registered, Ordering::Relaxed);
+        if let Some(older) = &self.newest {
+            older.entry.with(|entry| entry.newer = Some(cell.clone()));
+        }
+        cell.entry.with(|entry| entry.older = self.newest.take());
         self.newest = Some(cell);
     }
 
     pub(super) fn unlink(&mut self, cell: &Link) {
-        let is_cell = |link: &mut Option<Link>| link.as_ref().is_some_and(|l| l.same_block(cell));
-        let newer = self.consumers().find(|newer| newer.older.with(is_cell));
-        let rest = cell.older.with(Option::take);
-        match newer {
-            Some(newer) => newer.older.with(|older| *older = rest),
-            None => self.newest = rest,
+        let Entry { older, newer, .. } = cell.entry.with(mem::take);
+        if let Some(older) = &older {
+            older.entry.with(|entry| entry.newer.clone_from(&newer));
         }
+        match newer {
+            Some(newer) => newer.entry.with(|entry| entry.older = older),
+            None => self.newest = older,
+        }
+        // A handle that outlives its consumer has no share.
+        cell.pool.account.id.store(0, Ordering::Relaxed);
     }
 }

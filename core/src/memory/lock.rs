@@ -55,7 +55,21 @@ impl<T, L: HostLock> Guarded<T, L> {
         }
     }
 
+    /// Runs `section` under the spin lock alone, for when the host's lock has panicked.
+    pub(super) fn without_host_lock(&self, section: impl FnOnce(&mut T)) {
+        self.value.with(section);
+    }
+
     pub(crate) fn lock(&self) -> &L {
         &self.lock
+    }
+}
+
+/// Runs a closure when it is dropped, so also when a callback panics.
+pub(super) struct Finally<F: FnMut()>(pub(super) F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        (self.0)();
     }
 }

@@ -3,21 +3,14 @@
 use core::{fmt, mem};
 
 use super::{
-    Backend, Guarded, HostLock, Page, Shared, account::Account, builder::Options, ledger::Ledger,
-    shared::AnyAllocator, sync::AtomicIsize,
+    Backend, Guarded, HostLock, Page, Request, Shared,
+    account::Account,
+    builder::Options,
+    ledger::Ledger,
+    shared::AnyAllocator,
+    sync::{AtomicIsize, AtomicUsize, Ordering},
 };
 use crate::error::{Error, Result};
-
-/// How hard a request for memory tries.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Request {
-    /// Consumers are asked to make room.
-    Required,
-    /// The caller can do without it. It takes what is free, and what others hold above their share.
-    Optional,
-    /// It takes only what is free. For memory that makes work faster but is not needed.
-    IfFree,
-}
 
 /// A pool's type-erased lock, which also guards the short sections of other layers.
 pub(crate) type PoolLock = Shared<dyn HostLock>;
@@ -35,6 +28,8 @@ pub(super) struct Root {
     pub(super) allocator: AnyAllocator,
     pub(super) backend: Shared<dyn Backend>,
     pub(super) secrecy: AtomicIsize,
+    pub(super) wait: Shared<dyn Fn(u32) + Send + Sync>,
+    pub(super) peak: AtomicUsize,
     /// The bytes of the pool itself.
     pub(super) own_bytes: usize,
 }
@@ -68,9 +63,9 @@ impl Pool {
         self.ledger(|ledger| ledger.used)
     }
 
-    /// The most bytes that have been in use at once.
+    /// The most bytes that have been in use at once. A request that was refused does not count.
     pub fn peak(&self) -> usize {
-        self.ledger(|ledger| ledger.peak)
+        self.account.root.peak.load(Ordering::Relaxed)
     }
 
     /// The size that a map's pages grow to.
@@ -90,13 +85,26 @@ impl Pool {
         self.reclaim(excess);
     }
 
-    /// Takes `bytes` zeroed bytes.
+    /// Takes `bytes` zeroed bytes that the caller cannot do without. Any consumer may be asked to
+    /// spill for them.
     ///
     /// # Errors
     ///
     /// [`Error::OverBudget`] or [`Error::AllocatorRefused`], if consumers cannot make room.
     pub fn page(&self, bytes: usize) -> Result<Page> {
         Page::new(self, bytes, Request::Required)
+    }
+
+    /// Takes `bytes` zeroed bytes that the caller can do without, such as for a cache's growth.
+    ///
+    /// They come from free memory. Through a [consumer's handle](crate::Consumer::pool) they also
+    /// come from what others hold above their share, as long as that consumer stays within its own.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OverBudget`] or [`Error::AllocatorRefused`], if they cannot be had in that way.
+    pub fn optional_page(&self, bytes: usize) -> Result<Page> {
+        Page::new(self, bytes, Request::Optional)
     }
 
     pub(crate) fn hash_seed(&self) -> u64 {
@@ -119,7 +127,7 @@ impl Pool {
 
     /// The bytes that a request could have without anyone spilling.
     pub(crate) fn available(&self) -> usize {
-        self.ledger(|ledger| ledger.available(false))
+        self.ledger(|ledger| ledger.available())
     }
 
     /// Checks that the limit can hold an operator's reserve, which is a function of the limit.
@@ -156,7 +164,7 @@ impl Pool {
     }
 
     pub(super) fn pause(&self, attempts: u32) {
-        (self.account.root.options.wait)(attempts);
+        (self.account.root.wait)(attempts);
     }
 
     pub(super) fn ledger<R>(&self, section: impl FnOnce(&mut Ledger) -> R) -> R {

@@ -4,7 +4,7 @@
 //! large, so it must not make such requests. Instead its bytes are charged beforehand, from a small
 //! frame, and its allocations draw on that.
 
-use super::{Pool, Request, account::NOT_PREPAID, reclaim::Finally, sync::Ordering};
+use super::{Pool, Request, account::NOT_PREPAID, lock::Finally, sync::Ordering};
 use crate::error::{Error, Result};
 
 /// How often a constructor runs again after it has been refused.
@@ -32,7 +32,7 @@ impl Pool {
                 Err(Error::AllocatorRefused { .. })
                     if retries.next().is_some()
                         && self.may_reclaim(Request::Required)
-                        && self.reclaim(bytes) > 0 => {}
+                        && self.free(bytes).freed > 0 => {}
                 result => return result,
             }
         }
@@ -41,16 +41,24 @@ impl Pool {
     /// Not inlined, so that the frame of `construct` is gone from the stack during a request.
     #[inline(never)]
     fn spend<T>(&self, bytes: usize, construct: impl FnOnce() -> Result<T>) -> Result<T> {
-        let prepaid = &self.account.prepaid;
-        prepaid.store(bytes, Ordering::Relaxed);
-        let _refund = Finally(|| self.uncharge(prepaid.swap(NOT_PREPAID, Ordering::Relaxed)));
+        self.account.prepaid.store(bytes, Ordering::Relaxed);
+        self.ledger(|ledger| ledger.prepaid += bytes);
+        let _refund = Finally(|| {
+            self.uncharge(self.draw_prepaid(usize::MAX));
+            self.account.prepaid.store(NOT_PREPAID, Ordering::Relaxed);
+        });
         construct()
     }
 
     /// Takes up to `bytes` from the prepayment, and returns how many it took.
+    #[inline(never)]
     pub(super) fn draw_prepaid(&self, bytes: usize) -> usize {
         let draw = |left| (left != NOT_PREPAID).then(|| left - bytes.min(left));
         let before = self.account.prepaid.fetch_update(Ordering::Relaxed, Ordering::Relaxed, draw);
-        before.map_or(0, |left| bytes.min(left))
+        let drawn = before.map_or(0, |left| bytes.min(left));
+        if drawn > 0 {
+            self.ledger(|ledger| ledger.prepaid -= drawn);
+        }
+        drawn
     }
 }

@@ -10,7 +10,7 @@ impl Pool {
     ///
     /// [`Error::OverBudget`], if consumers cannot make room.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        self.charge(bytes, Request::Required)?;
+        self.record_peaks(self.charge(bytes, Request::Required)?);
         self.backend().reservation_changed(0, bytes);
         Ok(Reservation { pool: self.clone(), bytes })
     }
@@ -35,8 +35,22 @@ impl Reservation {
     ///
     /// [`Error::OverBudget`], if it grows and consumers cannot make room. It is then as before.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
+        self.resize_with(bytes, Request::Required)
+    }
+
+    /// As [`resize`](Self::resize), for growth that the caller can do without. It takes only what
+    /// [`Pool::optional_page`] would.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OverBudget`], if it cannot grow in that way. It is then as before.
+    pub fn resize_optional(&mut self, bytes: usize) -> Result<()> {
+        self.resize_with(bytes, Request::Optional)
+    }
+
+    fn resize_with(&mut self, bytes: usize, request: Request) -> Result<()> {
         match bytes.checked_sub(self.bytes) {
-            Some(more) => self.pool.charge(more, Request::Required)?,
+            Some(more) => self.pool.record_peaks(self.pool.charge(more, request)?),
             None => self.pool.uncharge(self.bytes - bytes),
         }
         self.pool.backend().reservation_changed(self.bytes, bytes);

@@ -37,6 +37,11 @@ impl<T: ?Sized> TryLock<T> {
         Some(WriteGuard { lock: self, borrow: PhantomData })
     }
 
+    /// Whether a write would fail, which may have changed by the time that the caller acts.
+    pub(super) fn is_locked(&self) -> bool {
+        self.holders.load(Ordering::Relaxed) != 0
+    }
+
     pub(crate) fn try_read(&self) -> Option<ReadGuard<'_, T>>
     where
         T: Sync,

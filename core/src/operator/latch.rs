@@ -9,12 +9,14 @@ use crate::{
 
 /// The state of an operator.
 pub(crate) trait Spillable: Send + 'static {
-    /// Frees at least `bytes` for someone else if it can, using only its reserve.
+    /// Frees at least `bytes` for someone else if it can, using only its reserve: every request
+    /// that it makes is refused.
     fn give_up(&mut self, bytes: usize) -> Result<()>;
 }
 
 struct Latched<T> {
-    state: T,
+    /// `None` after a failure, so that a failed operator holds no memory and no store space.
+    state: Option<T>,
     failure: Option<Error>,
     pool: Pool,
 }
@@ -22,24 +24,32 @@ struct Latched<T> {
 impl<T> Latched<T> {
     #[inline]
     fn run<R>(&mut self, call: impl FnOnce(&mut T) -> Result<R, Failure>) -> Result<R> {
-        if let Some(failure) = self.failure {
-            return Err(failure);
-        }
+        let (None, Some(state)) = (self.failure, &mut self.state) else { return Err(self.fail()) };
         // If the call unwinds, this is what later calls find.
         self.failure = Some(Error::Poisoned);
-        let result = call(&mut self.state);
-        self.failure = if let Err(Failure::Final(error)) = result { Some(error) } else { None };
+        let result = call(state);
+        if let Err(Failure::Final(error)) = result {
+            self.failure = Some(error);
+            return Err(self.fail());
+        }
+        self.failure = None;
         result.map_err(Failure::error)
+    }
+
+    /// Drops the state, if that has not been done, and returns the failure.
+    #[cold]
+    #[inline(never)]
+    fn fail(&mut self) -> Error {
+        self.state = None;
+        self.failure.unwrap_or(Error::Poisoned)
     }
 }
 
 impl<T: Spillable> MemoryConsumer for Latched<T> {
-    fn spill(&mut self, bytes: usize, trigger: Trigger) -> usize {
+    fn spill(&mut self, bytes: usize, _: Trigger) -> usize {
         let before = self.pool.held();
         // An error here is latched, and the operator's owner gets it from its next call.
-        if trigger.is_self() || self.run(|state| Ok(state.give_up(bytes)?)).is_err() {
-            return 0;
-        }
+        let _latched = self.run(|state| Ok(state.give_up(bytes)?));
         before.saturating_sub(self.pool.held())
     }
 }
@@ -61,7 +71,7 @@ impl<T: Spillable> Operator<T> {
         mut make: impl FnMut(&Pool) -> Result<T>,
     ) -> Result<Self> {
         let latched =
-            |own: &Pool| Ok(Latched { state: make(own)?, failure: None, pool: own.clone() });
+            |own: &Pool| Ok(Latched { state: Some(make(own)?), failure: None, pool: own.clone() });
         pool.register_with_reserve(name, reserve_bytes, latched).map(Self)
     }
 
@@ -71,13 +81,18 @@ impl<T: Spillable> Operator<T> {
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        self.pool().usage().next().unwrap_or(Usage { name: "", used: 0, peak: 0 })
+        self.0.usage()
     }
 
     /// Runs a call. Any error but [`Error::WouldBlock`] is final.
     #[inline]
     pub(crate) fn call<R>(&self, call: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
         self.feed(|state| Ok(call(state)?))
+    }
+
+    /// As [`call`](Self::call), or `None` if that would have to wait for the cell.
+    pub(crate) fn try_call<R>(&self, call: impl FnOnce(&mut T) -> Result<R>) -> Option<Result<R>> {
+        Some(self.0.try_lock()?.run(|state| Ok(call(state)?)))
     }
 
     /// Runs a call that takes input, and may refuse some.
@@ -101,7 +116,10 @@ impl<T: Spillable> Operator<T> {
     where
         T: Sync,
     {
-        self.0.read(|latched| latched.failure.map_or_else(|| call(&latched.state), Err))
+        self.0.read(|latched| match (latched.failure, &latched.state) {
+            (None, Some(state)) => call(state),
+            (failure, _) => Err(failure.unwrap_or(Error::Poisoned)),
+        })
     }
 }
 

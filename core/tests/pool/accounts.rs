@@ -8,8 +8,8 @@ use crate::{KIB, free_one, holder, leave_free};
 #[test]
 fn the_limit_holds_to_the_byte_and_a_refusal_says_who_holds_the_most() {
     let rig = Rig::new(1 << 20);
-    let _small = holder(&rig.pool, "small", &[1], |_, _| 0);
-    let _large = holder(&rig.pool, "large", &[2], |_, _| 0);
+    let _small = holder(&rig.pool, "small", &[10], |_, _| 0);
+    let _large = holder(&rig.pool, "large", &[20], |_, _| 0);
     leave_free(&rig.pool, 10);
     let error = rig.pool.page(10 * KIB + 1).unwrap_err();
     let Error::OverBudget { requested, available, largest_consumer, .. } = error else {
@@ -85,8 +85,8 @@ fn lowering_the_limit_reclaims_what_it_can_and_grants_nothing_until_there_is_roo
 #[test]
 fn usage_follows_each_consumers_pages_reservations_and_maps() {
     let rig = Rig::new(1 << 20);
-    let usage =
-        || Vec::from_iter(rig.pool.usage().map(|usage| (usage.name, usage.used, usage.peak)));
+    let consumers = || rig.pool.usage().filter(|usage| usage.id != 0);
+    let usage = || Vec::from_iter(consumers().map(|usage| (usage.name, usage.used, usage.peak)));
     let [first, second, third] =
         ["first", "second", "third"].map(|name| holder(&rig.pool, name, &[1, 2], free_one));
     first.lock().pages.pop();

@@ -1,7 +1,10 @@
 //! The pool and its consumers, through their public calls.
 
 mod accounts;
+mod figures;
 mod misbehaviour;
+mod overlap;
+mod shares;
 mod victims;
 
 use std::sync::{Arc, Mutex};

@@ -49,11 +49,11 @@ fn a_consumer_that_takes_back_what_it_frees_cannot_keep_a_request_going() {
 #[test]
 fn a_spill_that_calls_the_pool_asks_no_one_else() {
     let (rig, log) = (Rig::new(1 << 20), Log::default());
-    let _bystander = log.holder(&rig.pool, "bystander", &[50]);
+    let _bystander = log.holder(&rig.pool, "bystander", &[30]);
     let pool = rig.pool.clone();
-    let _caller = holder(&rig.pool, "caller", &[10], move |pages, by| {
+    let _caller = holder(&rig.pool, "caller", &[50], move |pages, by| {
         assert!(pool.page(20 * KIB).is_err());
-        assert_eq!((pool.reclaim(usize::MAX), pool.usage().count()), (0, 2));
+        assert_eq!((pool.reclaim(usize::MAX), pool.usage().count()), (0, 3));
         free_one(pages, by)
     });
     leave_free(&rig.pool, 0);
@@ -66,10 +66,10 @@ fn a_spill_may_drop_another_consumer() {
     let rig = Rig::new(1 << 20);
     let mut child = Some(holder(&rig.pool, "child", &[50], free_one));
     let _parent =
-        holder(&rig.pool, "parent", &[10], move |_, _| child.take().map_or(0, |_| 50 * KIB));
+        holder(&rig.pool, "parent", &[70], move |_, _| child.take().map_or(0, |_| 50 * KIB));
     leave_free(&rig.pool, 0);
     rig.pool.page(10 * KIB).unwrap();
-    assert_eq!(rig.pool.usage().count(), 1);
+    assert_eq!(rig.pool.usage().count(), 2);
 }
 
 #[test]

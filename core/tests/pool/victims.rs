@@ -8,18 +8,45 @@ use std::{
     thread,
 };
 
-use spillmap::{Error, Pool};
-use spillmap_test_support::Rig;
+use spillmap::{Aggregator, Error, Pool, Sorter, combine::Count};
+use spillmap_test_support::{Plan, Rig};
 
 use crate::{KIB, Log, free_one, holder, leave_free, rig};
 
 #[test]
-fn the_victim_is_the_smallest_that_covers_the_shortfall_else_the_largest_as_in_spark() {
+fn the_hosts_victim_is_the_smallest_that_covers_the_shortfall_else_the_largest_as_in_spark() {
     for (request, victims) in
         [(80, &["80"][..]), (10, &["20"]), (20, &["20"]), (21, &["80"]), (90, &["80", "20"])]
     {
         let (rig, log) = (Rig::new(1 << 20), Log::default());
         let _holders = [log.holder(&rig.pool, "20", &[20]), log.holder(&rig.pool, "80", &[80])];
+        rig.pool.reclaim(request * KIB);
+        assert_eq!(log.names(), victims);
+    }
+}
+
+#[test]
+fn those_above_their_share_give_way_then_the_requester_then_the_rest_and_all_learn_who_asks() {
+    for (request, victims) in [(10, &["60"][..]), (70, &["60", "30"]), (95, &["60", "30", "10"])] {
+        let (rig, log) = (Rig::new(1 << 20), Log::default());
+        let holders = [("30", 30), ("60", 60), ("10", 10)]
+            .map(|(name, kib)| log.holder(&rig.pool, name, &[kib]));
+        leave_free(&rig.pool, 0);
+        holders[0].pool().page(request * KIB).unwrap();
+        assert_eq!(log.names(), victims);
+        for (name, trigger) in &*log.0.lock().unwrap() {
+            assert_eq!((trigger.name(), trigger.is_self()), (Some("30"), *name == "30"));
+        }
+    }
+}
+
+#[test]
+fn among_those_above_their_share_the_smallest_that_covers_the_shortfall_gives_way() {
+    for (request, victims) in [(10, &["90"][..]), (50, &["60"]), (70, &["90"]), (95, &["90", "60"])]
+    {
+        let (rig, log) = (Rig::new(1 << 20), Log::default());
+        let _holders = [("20", 20), ("60", 60), ("90", 90)]
+            .map(|(name, kib)| log.holder(&rig.pool, name, &[kib]));
         leave_free(&rig.pool, 0);
         rig.pool.page(request * KIB).unwrap();
         assert_eq!(log.names(), victims);
@@ -27,18 +54,62 @@ fn the_victim_is_the_smallest_that_covers_the_shortfall_else_the_largest_as_in_s
 }
 
 #[test]
-fn the_requester_spills_last_as_in_spark_and_victims_learn_who_asks() {
-    for (request, victims) in [(50, &["40", "10"][..]), (60, &["40", "10", "50"])] {
-        let (rig, log) = (Rig::new(1 << 20), Log::default());
-        let holders = [("50", 50), ("40", 40), ("10", 10)]
-            .map(|(name, kib)| log.holder(&rig.pool, name, &[kib]));
-        leave_free(&rig.pool, 0);
-        holders[0].pool().page(request * KIB).unwrap();
-        assert_eq!(log.names(), victims);
-        for (name, trigger) in &*log.0.lock().unwrap() {
-            assert_eq!((trigger.name(), trigger.is_self()), (Some("50"), *name == "50"));
+fn a_request_that_cannot_succeed_evicts_nobody() {
+    let (rig, log) = (rig(Pool::builder(1 << 20, 1)), Log::default());
+    let [idle, locked] = ["idle", "locked"].map(|name| log.holder(&rig.pool, name, &[10; 3]));
+    let _plain = rig.pool.page(100 * KIB).unwrap();
+    leave_free(&rig.pool, 5);
+    assert!(rig.pool.page(66 * KIB).is_err());
+    // The requester's own memory is out of reach while it is locked.
+    let guard = locked.lock();
+    assert!(locked.pool().page(36 * KIB).is_err());
+    drop(guard);
+    assert_eq!((idle.lock().pages.len(), locked.lock().pages.len()), (3, 3));
+    assert_eq!(log.names(), [""; 0]);
+    rig.pool.page(65 * KIB).unwrap();
+}
+
+#[test]
+fn an_idle_consumer_is_kept_while_a_request_waits_in_vain_for_a_locked_one() {
+    let rig = Rig::new(1 << 20);
+    let [idle, locked] = ["idle", "locked"].map(|name| holder(&rig.pool, name, &[10; 3], free_one));
+    leave_free(&rig.pool, 0);
+    let guard = locked.lock();
+    assert!(rig.pool.page(50 * KIB).is_err());
+    drop(guard);
+    assert_eq!((idle.lock().pages.len(), locked.lock().pages.len()), (3, 1));
+    rig.pool.page(50 * KIB).unwrap();
+}
+
+#[test]
+fn an_operator_that_fails_gives_its_memory_back_at_once() {
+    for is_victim in [true, false] {
+        let rig = Rig::new(1 << 20);
+        let mut sorter = Sorter::new(&rig.pool, &rig.spill).unwrap();
+        rig.store.writes().set(Plan::Once(0));
+        while sorter.push(b"key", &[0; 100]).is_ok() {
+            if is_victim && sorter_bytes(&rig) > 500 * KIB {
+                assert!(rig.pool.reclaim(usize::MAX) > 500 * KIB);
+            }
         }
+        assert!(sorter_bytes(&rig) < 4 * KIB, "{} bytes", sorter_bytes(&rig));
+        assert!(matches!(sorter.push(b"", b""), Err(Error::StoreFailed { .. })));
     }
+}
+
+fn sorter_bytes(rig: &Rig) -> usize {
+    rig.pool.usage().next().unwrap().used
+}
+
+#[test]
+fn use_never_rises_while_an_operator_gives_up_memory() {
+    let rig = Rig::new(64 << 20);
+    let mut counts = Aggregator::new(&rig.pool, &rig.spill, Count).unwrap();
+    counts.push_batch((0..100_000u32).map(|key| (key.to_le_bytes(), b""))).unwrap();
+    let peak = rig.pool.peak();
+    let _up_to_the_peak = rig.pool.reserve(peak - rig.pool.used()).unwrap();
+    assert!(rig.pool.reclaim(4 * KIB) >= 4 * KIB);
+    assert_eq!(rig.pool.peak(), peak);
 }
 
 #[test]
@@ -142,7 +213,7 @@ fn threads_that_register_grow_and_drop_never_pass_the_limit() {
     let granted = thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Ordering::Relaxed) {
-                rig.pool.reclaim(rig.pool.usage().map(|usage| usage.used).sum::<usize>() / 4);
+                rig.pool.reclaim(rig.pool.reclaimable() / 4);
                 thread::yield_now();
             }
         });
