@@ -7,6 +7,7 @@
 pub mod block;
 pub mod buffer;
 pub mod insert;
+pub mod mix;
 pub mod spill;
 
 mod input;

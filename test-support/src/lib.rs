@@ -40,6 +40,8 @@ pub mod join_model;
 mod keys;
 #[doc(hidden)]
 pub mod map_model;
+#[doc(hidden)]
+pub mod mix_model;
 mod rig;
 mod rival;
 #[doc(hidden)]

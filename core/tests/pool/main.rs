@@ -3,6 +3,7 @@
 mod accounts;
 mod figures;
 mod misbehaviour;
+mod mixes;
 mod overlap;
 mod shares;
 mod victims;
