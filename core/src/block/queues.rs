@@ -2,7 +2,8 @@
 //! takes a few words of memory however long it is.
 //!
 //! The tape is cut into segments of one size, each of which holds blocks of one queue. A segment
-//! whose blocks have been popped goes on a free list, which is threaded through the segments.
+//! whose blocks have been popped goes on a free list, which is threaded through the segments. Those
+//! of an abandoned queue are found by following its links, one segment at a time, as they are needed.
 
 use core::ops::Range;
 
@@ -10,7 +11,7 @@ use super::{
     Coder, Spill, Tape,
     chain::fetch,
     coder::Packed,
-    format::{Label, RECORDS},
+    format::{Header, Label, RECORDS},
 };
 use crate::{
     error::{Result, verify},
@@ -33,14 +34,21 @@ struct Queue {
     numbers: Range<u64>,
     /// From the first block to the place of the next one appended, once the queue has a segment.
     ends: Option<Link>,
+    /// The generation that `ends` was set in. In a later one the queue has no segment.
+    generation: u64,
+    next_abandoned: Option<usize>,
 }
 
 pub(crate) struct Queues {
     queues: PoolVec<Queue>,
     coder: Coder,
     tape: Tape,
-    /// The blocks in all queues together.
+    /// The blocks in all queues together, but for abandoned ones.
     blocks: u64,
+    /// How often the tape has been emptied.
+    generation: u64,
+    /// The first of the abandoned queues that still have segments.
+    abandoned: Option<usize>,
     /// How much to read before a header has told the length.
     guess: usize,
     /// The free list: the stream that its links are written as, its length, and its head.
@@ -58,6 +66,7 @@ impl Queues {
     }
 
     /// Makes `count` queues, whose blocks hold up to `payload` bytes.
+    #[inline(never)] // Keeps its parts off the stack while the rest of an exchange is made.
     pub(crate) fn new(
         pool: &Pool,
         spill: &Spill,
@@ -69,9 +78,20 @@ impl Queues {
         let mut queues = PoolVec::<Queue>::filled(pool, count)?;
         queues.iter_mut().for_each(|queue| queue.stream = tape.new_stream());
         let (guess, free_stream) = (coder.padded_len(0), tape.new_stream());
-        let (blocks, free_count, first_free) = (0, 0, 0);
-        let this = Self { queues, coder, tape, blocks, guess, free_stream, free_count, first_free };
-        Boxed::new(pool, this)
+        Boxed::make(pool, || {
+            Ok(Self {
+                queues,
+                coder,
+                tape,
+                blocks: 0,
+                generation: 0,
+                abandoned: None,
+                guess,
+                free_stream,
+                free_count: 0,
+                first_free: 0,
+            })
+        })
     }
 
     /// The numbers of a queue's blocks.
@@ -81,9 +101,9 @@ impl Queues {
 
     /// Adds a block at either end: `number` is next to the queue's numbers, if it has any.
     pub(crate) fn push(&mut self, queue: usize, number: u64, payload: &[u8]) -> Result<Link> {
-        let Queue { stream, ref numbers, ends } = self.queues[queue];
+        let Queue { stream, ref numbers, .. } = self.queues[queue];
         let numbers = if numbers.is_empty() { number..number } else { numbers.clone() };
-        let mut ends = match ends {
+        let mut ends = match self.ends(queue) {
             Some(ends) => ends,
             None => self.take_segment().map(|segment| Link { position: segment, next: segment })?,
         };
@@ -108,7 +128,8 @@ impl Queues {
         }
         self.write(packed, stream, number, link)?;
         let numbers = numbers.start.min(number)..numbers.end.max(number + 1);
-        self.queues[queue] = Queue { stream, numbers, ends: Some(ends) };
+        let (ends, generation) = (Some(ends), self.generation);
+        self.queues[queue] = Queue { stream, numbers, ends, generation, next_abandoned: None };
         self.blocks += 1;
         Ok(link)
     }
@@ -137,9 +158,7 @@ impl Queues {
         self.blocks -= 1;
         let segment = |position| position - position % self.segment_bytes();
         if self.blocks == 0 {
-            self.queues.iter_mut().for_each(|queue| queue.ends = None);
-            (self.first_free, self.free_count) = (0, 0);
-            self.tape.truncate(0);
+            self.clear();
         } else if segment(first.position) != segment(first.next) {
             let link = Link { position: segment(first.position), next: self.first_free };
             let packed = self.coder.pack(&[]);
@@ -147,6 +166,55 @@ impl Queues {
             (self.first_free, self.free_count) = (link.position, self.free_count + 1);
         }
         Ok(())
+    }
+
+    /// Gives up a queue's blocks unread, so that their space is used again. No call may name the
+    /// queue afterwards.
+    pub(crate) fn abandon(&mut self, queue: usize) {
+        let numbers = self.numbers(queue);
+        self.blocks -= numbers.end - numbers.start;
+        if self.blocks == 0 {
+            self.clear();
+        } else if self.ends(queue).is_some() {
+            self.queues[queue].next_abandoned = self.abandoned.replace(queue);
+        }
+    }
+
+    fn ends(&self, queue: usize) -> Option<Link> {
+        let Queue { ends, generation, .. } = self.queues[queue];
+        ends.filter(|_| generation == self.generation)
+    }
+
+    /// Gives the whole tape back to the store, and takes every queue's segment with it.
+    fn clear(&mut self) {
+        self.generation += 1;
+        (self.abandoned, self.free_count, self.first_free) = (None, 0, 0);
+        self.tape.truncate(0);
+    }
+
+    /// Takes the first segment of the first abandoned queue, if there is one.
+    ///
+    /// It reads only headers, and so cannot check them. A damaged link leads to no block of this
+    /// queue, which is found before the segment that it points to is used.
+    fn take_abandoned_segment(&mut self) -> Result<Option<u64>> {
+        let (segment_bytes, header_bytes) = (self.segment_bytes(), self.coder.padded_len(0));
+        let Some(queue) = self.abandoned.map(|number| &mut self.queues[number]) else {
+            return Ok(None);
+        };
+        let Some(ends) = &mut queue.ends else { return Ok(None) };
+        let segment = ends.position / segment_bytes;
+        while ends.position / segment_bytes == segment {
+            let Some(number) = queue.numbers.next() else {
+                self.abandoned = queue.next_abandoned;
+                break;
+            };
+            let header = &mut self.coder.inbox()[..header_bytes];
+            self.tape.read(ends.position, header)?;
+            let Label { stream, sequence, next, .. } = Header::read(header)?.label;
+            verify((stream, sequence) == (queue.stream, number), "bad link")?;
+            ends.position = if queue.numbers.is_empty() { ends.next } else { next };
+        }
+        Ok(Some(segment * segment_bytes))
     }
 
     fn longest_block(&self) -> u64 {
@@ -159,7 +227,8 @@ impl Queues {
 
     fn take_segment(&mut self) -> Result<u64> {
         let Some(remaining) = self.free_count.checked_sub(1) else {
-            return Ok(self.tape.extend(self.segment_bytes(), 1));
+            let abandoned = self.take_abandoned_segment()?;
+            return Ok(abandoned.unwrap_or_else(|| self.tape.extend(self.segment_bytes(), 1)));
         };
         let (segment, len) = (self.first_free, self.coder.padded_len(0));
         fetch(&mut self.coder, &self.tape, segment, len)?;

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     bytes::array_at,
     error::{Error, Result, verify},
-    memory::{Boxed, Pool},
+    memory::Pool,
 };
 
 /// Where a stream is written. `spillmap_std::Io` makes one of any `std::io::Write`.
@@ -102,13 +102,9 @@ impl Stream {
         block_bytes: usize,
         serializer: u8,
         stream: u64,
-    ) -> Result<Boxed<Self>> {
-        let stream = Self {
-            coder: Coder::new(pool, codec, block_bytes, 1)?,
-            label: Label { serializer, stream, sequence: 0, next: 0, is_last: false },
-            received: 0,
-        };
-        Boxed::new(pool, stream)
+    ) -> Result<Self> {
+        let label = Label { serializer, stream, sequence: 0, next: 0, is_last: false };
+        Ok(Self { coder: Coder::new(pool, codec, block_bytes, 1)?, label, received: 0 })
     }
 
     pub(crate) fn max_payload(&self) -> usize {

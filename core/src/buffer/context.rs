@@ -56,6 +56,8 @@ struct Label {
 pub struct BufferContext {
     counted: Counted,
     label: Label,
+    /// The length of the page, which cannot be looked at while another thread may free it.
+    capacity: usize,
 }
 
 impl BufferContext {
@@ -79,7 +81,8 @@ impl BufferContext {
             .and_then(|()| Counted::new(pool, false));
         match made {
             Ok(counted) => {
-                let mut buffer = Self { counted, label: Label { len, index, subpartition } };
+                let mut buffer =
+                    Self { counted, label: Label { len, index, subpartition }, capacity: 0 };
                 buffer.swap_page(&mut page);
                 Ok(buffer)
             }
@@ -142,7 +145,7 @@ impl BufferContext {
 
     /// A context with an empty page. Its page stays at a count of 0, to be used again.
     pub(crate) fn recycled(pool: &Pool) -> Result<Self> {
-        Ok(Self { counted: Counted::new(pool, true)?, label: Label::default() })
+        Ok(Self { counted: Counted::new(pool, true)?, label: Label::default(), capacity: 0 })
     }
 
     /// Gives the bytes to a consumer that keeps its own place, and so needs no mark.
@@ -159,6 +162,11 @@ impl BufferContext {
         self.label = Label { len, index, subpartition };
     }
 
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     /// The whole page, or nothing while a guard or another handle lives.
     #[inline]
     pub(crate) fn page_mut(&mut self) -> &mut [u8] {
@@ -168,6 +176,7 @@ impl BufferContext {
     /// Exchanges its page with `page`. No guard or other handle may live.
     pub(crate) fn swap_page(&mut self, page: &mut Page) {
         if let Some(old) = self.counted.page_mut() {
+            self.capacity = page.len();
             mem::swap(old, page);
         }
     }

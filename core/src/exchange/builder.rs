@@ -2,6 +2,7 @@
 
 use super::{
     handle::Exchange,
+    index::BufferIndex,
     sizes::{Sizes, TOO_FEW_BUFFERS, reserved_buffers},
     state::ExchangeState,
     strategy::{ExchangeStrategy, Policy},
@@ -17,6 +18,10 @@ const MAX_BUFFERS: usize = 1 << 22;
 const MAX_BUFFER_BYTES: usize = 16 << 20;
 /// By default the buffers take at most this part of the limit.
 const PART_OF_LIMIT: usize = 4;
+/// No buffer is shorter than this, unless the caller says so.
+const MIN_BUFFER_BYTES: usize = 256;
+/// What an exchange with the default sizes tries to start in.
+const SMALL_START_BYTES: usize = 128 << 10;
 
 impl Exchange {
     /// Makes an exchange with the default options, and its one writer.
@@ -34,12 +39,9 @@ impl Exchange {
             pool: pool.clone(),
             spill: spill.clone(),
             subpartitions,
-            strategy: ExchangeStrategy::default(),
+            policy: Policy::DEFAULT,
             buffers: None,
             buffer_bytes: None,
-            unspilled: 50,
-            in_use: 70,
-            evicted: 40,
             name: "exchange",
         }
     }
@@ -52,19 +54,16 @@ pub struct ExchangeBuilder {
     pool: Pool,
     spill: Spill,
     subpartitions: usize,
-    strategy: ExchangeStrategy,
+    policy: Policy,
     buffers: Option<usize>,
     buffer_bytes: Option<usize>,
-    unspilled: u8,
-    in_use: u8,
-    evicted: u8,
     name: &'static str,
 }
 
 impl ExchangeBuilder {
     /// The default is [`ExchangeStrategy::Full`].
     pub fn strategy(self, strategy: ExchangeStrategy) -> Self {
-        Self { strategy, ..self }
+        Self { policy: Policy { strategy, ..self.policy }, ..self }
     }
 
     /// The exchange's share of the pool, P, in buffers: at least two for each subpartition and one
@@ -72,7 +71,8 @@ impl ExchangeBuilder {
     ///
     /// That minimum is its reserve; the rest is taken while the pool has it to spare. The default
     /// is a quarter of the limit, up to 1,024 buffers, and no fewer than three for each
-    /// subpartition and one more.
+    /// subpartition and one more. Setting this or [`buffer_bytes`](Self::buffer_bytes) takes the
+    /// whole reserve at once. Otherwise the exchange starts with smaller buffers, in about 128 KiB.
     pub fn buffers(self, count: usize) -> Self {
         Self { buffers: Some(count), ..self }
     }
@@ -86,18 +86,18 @@ impl ExchangeBuilder {
 
     /// How much of P is unspilled when [`ExchangeStrategy::Full`] spills: 1 to 100, by default 50.
     pub fn unspilled_percent(self, unspilled: u8) -> Self {
-        Self { unspilled, ..self }
+        Self { policy: Policy { unspilled, ..self.policy }, ..self }
     }
 
     /// How much of P is in use when buffers are evicted: 1 to 100, by default 70.
     pub fn in_use_percent(self, in_use: u8) -> Self {
-        Self { in_use, ..self }
+        Self { policy: Policy { in_use, ..self.policy }, ..self }
     }
 
     /// How much of P is then evicted: 1 to 100, by default 40. [`ExchangeStrategy::Full`] releases
     /// spilled buffers, and [`ExchangeStrategy::Selective`] spills unread ones.
     pub fn evicted_percent(self, evicted: u8) -> Self {
-        Self { evicted, ..self }
+        Self { policy: Policy { evicted, ..self.policy }, ..self }
     }
 
     /// Its name in [`Pool::usage`] and in errors. The default is `"exchange"`.
@@ -113,18 +113,15 @@ impl ExchangeBuilder {
     /// pool's refusal of the reserve.
     pub fn build(self) -> Result<(ExchangeWriter, Exchange)> {
         self.check()?;
-        let Self { pool, spill, .. } = &self;
-        let sizes = self.sizes_under(pool.admit(|limit| {
-            let sizes = self.sizes_under(limit);
-            ExchangeState::bytes(spill, &sizes).saturating_add(ExchangeWriter::bytes(&sizes))
+        let Self { pool, spill, name, policy, .. } = &self;
+        let (first, full) = self.sizes_under(pool.admit(|limit| {
+            // The full sizes are taken while the small ones are still held.
+            let (first, full) = self.sizes_under(limit);
+            let later = if full.small_buffers > 0 { BufferIndex::bytes(&full) } else { 0 };
+            self.starting_bytes(&first, &full).saturating_add(later)
         })?);
-        let policy = Policy::new(
-            self.strategy,
-            [self.unspilled, self.in_use, self.evicted],
-            sizes.max_buffers,
-        );
-        let state = ExchangeState::new(pool, spill, self.name, sizes, policy)?;
-        Ok((ExchangeWriter::new(pool, state.clone())?, Exchange { state }))
+        let state = ExchangeState::new(pool, spill, name, first, full, *policy)?;
+        Ok((ExchangeWriter::new(state.clone(), &first)?, Exchange { state }))
     }
 
     fn check(&self) -> Result<()> {
@@ -132,23 +129,42 @@ impl ExchangeBuilder {
         require(valid, "subpartitions", "from 1 to 2^20")?;
         let valid = self.buffer_bytes.is_none_or(|bytes| (1..=MAX_BUFFER_BYTES).contains(&bytes));
         require(valid, "buffer_bytes", "from 1 byte to 16 MiB")?;
-        require((1..=100).contains(&self.unspilled), "unspilled_percent", "from 1 to 100")?;
-        require((1..=100).contains(&self.in_use), "in_use_percent", "from 1 to 100")?;
-        require((1..=100).contains(&self.evicted), "evicted_percent", "from 1 to 100")?;
+        require((1..=100).contains(&self.policy.unspilled), "unspilled_percent", "from 1 to 100")?;
+        require((1..=100).contains(&self.policy.in_use), "in_use_percent", "from 1 to 100")?;
+        require((1..=100).contains(&self.policy.evicted), "evicted_percent", "from 1 to 100")?;
         match self.buffers {
             Some(count) if count < reserved_buffers(self.subpartitions, 0) => Err(TOO_FEW_BUFFERS),
             count => require(count.unwrap_or(0) <= MAX_BUFFERS, "buffers", "at most 2^22"),
         }
     }
 
-    fn sizes_under(&self, limit: usize) -> Sizes {
+    fn starting_bytes(&self, first: &Sizes, full: &Sizes) -> usize {
+        ExchangeState::bytes(&self.spill, first, full).saturating_add(ExchangeWriter::bytes(full))
+    }
+
+    /// The sizes to start with, and the full ones.
+    fn sizes_under(&self, limit: usize) -> (Sizes, Sizes) {
         let (subpartitions, budget) = (self.subpartitions, limit / PART_OF_LIMIT);
         let fewest = reserved_buffers(subpartitions, subpartitions + 1);
-        let fitting = 1 << (budget / fewest).clamp(256, 32 << 10).ilog2();
+        let fitting = 1 << (budget / fewest).clamp(MIN_BUFFER_BYTES, 32 << 10).ilog2();
         let buffer_bytes = self.buffer_bytes.unwrap_or(fitting);
         // Bookkeeping is taken at once for all of them, so tiny buffers must not be too many.
         let max_buffers =
             self.buffers.unwrap_or((budget / buffer_bytes.max(512)).min(1024).max(fewest));
-        Sizes { subpartitions, max_buffers, buffer_bytes }
+        let full = Sizes { subpartitions, max_buffers, buffer_bytes, small_buffers: 0 };
+
+        let mut first = full;
+        while self.buffers.or(self.buffer_bytes).is_none()
+            && first.buffer_bytes > MIN_BUFFER_BYTES
+            && self.starting_bytes(&first, &full) > SMALL_START_BYTES
+        {
+            first = Sizes {
+                max_buffers: fewest,
+                buffer_bytes: first.buffer_bytes / 2,
+                small_buffers: fewest,
+                ..full
+            };
+        }
+        (first, Sizes { small_buffers: first.small_buffers, ..full })
     }
 }

@@ -3,7 +3,10 @@
 use core::fmt;
 
 use super::{job::SpillJob, reader::ExchangeReader, state::ExchangeState};
-use crate::{error::Result, memory::Shared};
+use crate::{
+    error::Result,
+    memory::{Shared, Usage},
+};
 
 /// One producer's output, split into subpartitions, which consumers read in order while it is
 /// still being written. What does not fit its share of the pool goes to the store.
@@ -67,14 +70,19 @@ impl Exchange {
         self.state.sizes.buffer_bytes
     }
 
+    /// The memory that it holds and has held, its bytes spilled and read, and its spill count.
+    pub fn usage(&self) -> Usage {
+        self.state.spiller.usage()
+    }
+
     /// The bytes that readers have got straight from memory.
     pub fn bytes_from_memory(&self) -> u64 {
-        self.state.index.with(|index| index.bytes_from_memory)
+        self.state.index.delivered().from_memory
     }
 
     /// The bytes that readers have got from the store.
     pub fn bytes_from_store(&self) -> u64 {
-        self.state.index.with(|index| index.bytes_from_store)
+        self.state.index.delivered().from_store
     }
 }
 

@@ -1,20 +1,21 @@
 //! The index: which published buffers are in memory, and where each reader is.
 //!
-//! All of this runs under the host's lock, so it does no I/O and allocates nothing, and it returns
-//! wakers instead of waking or dropping them.
+//! All of this runs under the host's lock. So it does no I/O, allocates nothing, never walks the
+//! subpartitions or their buffers, and returns wakers instead of waking or dropping them.
 
 use core::{mem, ops::Range, task::Waker};
 
 use super::{
     free::FreeBuffers,
     list::{Id, List, Nodes},
+    ranking::Ranking,
     sizes::{Sizes, TOO_FEW_BUFFERS, reserved_buffers},
-    strategy::{ExchangeStrategy, Holding, Policy, release_from},
+    strategy::{ExchangeStrategy, Policy},
 };
 use crate::{
     buffer::{BufferContext, BufferGuard, SpillGuard},
     error::{Error, Result},
-    memory::{Pool, PoolVec},
+    memory::{Boxed, Pool, PoolVec},
 };
 
 /// A published buffer that is in memory.
@@ -49,6 +50,7 @@ struct Subpartition {
     cursors: List,
     /// Under `Selective`, whether its one reader has been made.
     is_claimed: bool,
+    next_abandoned: Option<usize>,
 }
 
 /// Names a reader's cursor.
@@ -66,67 +68,96 @@ pub(super) enum Found {
     End,
 }
 
+/// The bytes that readers have got, by where from.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delivered {
+    pub(super) from_memory: u64,
+    pub(super) from_store: u64,
+}
+
 pub(super) struct BufferIndex {
-    pub(super) free: FreeBuffers,
+    pub(super) free: Boxed<FreeBuffers>,
     pub(super) policy: Policy,
-    sizes: Sizes,
+    /// Those of the small start, until `enlarge`.
+    pub(super) sizes: Sizes,
     subpartitions: PoolVec<Subpartition>,
     entries: Nodes<Entry>,
     cursors: Nodes<Cursor>,
+    /// The subpartitions by how soon to spill from them, and by their spilled entries.
+    to_spill: Boxed<Ranking>,
+    to_release: Boxed<Ranking>,
     readers: usize,
+    /// The first of the subpartitions whose stored buffers nobody can read, until the spiller knows.
+    abandoned: Option<usize>,
     /// The entries of all subpartitions, by whether the store has them too.
     unspilled: usize,
     spilled: usize,
     /// How many buffers the strategy wants spilled.
     pub(super) spills_due: usize,
-    /// Whether a spill job exists, and its waker while it waits.
-    pub(super) has_job: bool,
+    /// The spill job's waker, while it waits.
     pub(super) job_waker: Option<Waker>,
     /// How the writer ended, if it has.
     pub(super) end: Option<Result<()>>,
-    pub(super) failure: Option<Error>,
-    pub(super) bytes_from_memory: u64,
-    pub(super) bytes_from_store: u64,
+    pub(super) delivered: Delivered,
 }
 
 impl BufferIndex {
     /// The bytes that `new` takes.
     pub(super) fn bytes(sizes: &Sizes) -> usize {
-        let each =
-            FreeBuffers::BYTES_EACH + Nodes::<Entry>::BYTES_EACH + Nodes::<Cursor>::BYTES_EACH;
-        (sizes.max_buffers * each + sizes.subpartitions * size_of::<Subpartition>()).saturating_add(
-            reserved_buffers(sizes.subpartitions, 0).saturating_mul(sizes.buffer_bytes),
-        )
+        let Sizes { subpartitions, max_buffers, buffer_bytes, small_buffers } = *sizes;
+        let bookkeeping = size_of::<(Self, FreeBuffers, [Ranking; 2])>()
+            + max_buffers * (FreeBuffers::BYTES_EACH + Nodes::<Cursor>::BYTES_EACH)
+            + (max_buffers + small_buffers) * Nodes::<Entry>::BYTES_EACH
+            + subpartitions * size_of::<Subpartition>()
+            + 2 * Ranking::bytes(subpartitions);
+        reserved_buffers(subpartitions, 0).saturating_mul(buffer_bytes).saturating_add(bookkeeping)
     }
 
-    pub(super) fn new(pool: &Pool, sizes: &Sizes, policy: Policy) -> Result<Self> {
-        Ok(Self {
-            free: FreeBuffers::new(pool, sizes)?,
-            policy,
-            sizes: *sizes,
-            subpartitions: PoolVec::filled(pool, sizes.subpartitions)?,
-            entries: Nodes::new(pool, sizes.max_buffers)?,
-            cursors: Nodes::new(pool, sizes.max_buffers - 2 * sizes.subpartitions)?,
-            readers: 0,
-            unspilled: 0,
-            spilled: 0,
-            spills_due: 0,
-            has_job: false,
-            job_waker: None,
-            end: None,
-            failure: None,
-            bytes_from_memory: 0,
-            bytes_from_store: 0,
+    #[inline(never)] // Keeps its parts off the stack while the queues are made.
+    pub(super) fn new(pool: &Pool, sizes: &Sizes, policy: Policy) -> Result<Boxed<Self>> {
+        let free = Boxed::make(pool, || FreeBuffers::new(pool, sizes))?;
+        let ranking = || Boxed::make(pool, || Ranking::new(pool, sizes.subpartitions));
+        let (to_spill, to_release) = (ranking()?, ranking()?);
+        Boxed::make(pool, || {
+            Ok(Self {
+                free,
+                policy,
+                sizes: *sizes,
+                subpartitions: PoolVec::filled(pool, sizes.subpartitions)?,
+                entries: Nodes::new(pool, sizes.max_buffers + sizes.small_buffers)?,
+                cursors: Nodes::new(pool, sizes.max_buffers - 2 * sizes.subpartitions)?,
+                to_spill,
+                to_release,
+                readers: 0,
+                abandoned: None,
+                unspilled: 0,
+                spilled: 0,
+                spills_due: 0,
+                job_waker: None,
+                end: None,
+                delivered: Delivered::default(),
+            })
         })
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        self.failure.map_or(Ok(()), Err)
     }
 
     /// The buffers that are kept whoever asks for memory.
     pub(super) fn reserved_buffers(&self) -> usize {
         reserved_buffers(self.sizes.subpartitions, self.readers)
+    }
+
+    /// Ends the small start: takes the sizes, the free buffers and the arrays of `full`, a new index,
+    /// and leaves it the old ones to free. Returns `false` if it lacks a page for some reader.
+    ///
+    /// The arrays are copied only if they grow, and then they have at most 1,024 nodes.
+    pub(super) fn enlarge(&mut self, full: &mut Self) -> bool {
+        let has_reserve = full.free.allocated() >= self.reserved_buffers();
+        if has_reserve {
+            self.sizes = full.sizes;
+            mem::swap(&mut self.free, &mut full.free);
+            self.entries.grow_into(&mut full.entries);
+            self.cursors.grow_into(&mut full.cursors);
+        }
+        has_reserve
     }
 
     /// Makes the first `len` bytes of `buffer` the next buffer of subpartition `to`.
@@ -142,8 +173,9 @@ impl BufferIndex {
             let id = self.entries.push(&mut subpartition.entries, entry);
             subpartition.after_stored.get_or_insert(id);
             self.unspilled += 1;
+            self.rank(to);
         }
-        let wanted = self.policy.spills(self.free.in_use(), self.unspilled);
+        let wanted = self.policy.spills(self.sizes.max_buffers, self.free.in_use(), self.unspilled);
         self.spills_due = self.spills_due.max(wanted);
     }
 
@@ -153,13 +185,12 @@ impl BufferIndex {
 
     /// How many spilled buffers the strategy wants released.
     pub(super) fn releases_due(&mut self) -> usize {
-        self.policy.releases(self.free.in_use(), self.spilled)
+        self.policy.evictions(self.sizes.max_buffers, self.free.in_use(), self.spilled)
     }
 
     /// Releases one buffer that the store has too, and says whether there was one.
     pub(super) fn release_spilled(&mut self) -> bool {
-        if self.spilled > 0
-            && let Some(from) = release_from(self.holdings())
+        if let Some(from) = self.to_release.highest()
             && let Some(oldest) = self.subpartitions[from].entries.first
         {
             // A reader that was about to read it from memory needs its position in the store.
@@ -184,7 +215,7 @@ impl BufferIndex {
         &mut self,
         stored: impl FnOnce(usize) -> Range<u64>,
     ) -> Option<(Id, SpillGuard)> {
-        let Some(from) = self.policy.spill_from(self.holdings()) else {
+        let Some(from) = self.to_spill.highest() else {
             self.spills_due = 0;
             return None;
         };
@@ -223,12 +254,12 @@ impl BufferIndex {
         if self.policy.strategy == ExchangeStrategy::Selective {
             self.release(from, id);
         }
+        self.rank(from);
         true
     }
 
     /// Adds a reader at the start of a subpartition.
     pub(super) fn add_reader(&mut self, of: usize) -> Result<ReaderId> {
-        self.check()?;
         self.sizes.check_subpartition(of)?;
         let subpartition = &mut self.subpartitions[of];
         if subpartition.is_claimed {
@@ -249,21 +280,31 @@ impl BufferIndex {
         self.remove_reader(reader);
     }
 
-    /// Removes a reader, and what only it could have read.
+    /// Removes a reader. Under `Selective`, `release_unread` must follow.
     pub(super) fn remove_reader(&mut self, reader: ReaderId) -> Option<Waker> {
-        let of = reader.subpartition;
-        while self.subpartitions[of].is_claimed
-            && let Some(unread) = self.subpartitions[of].entries.first
-        {
-            self.release(of, unread);
-        }
         self.readers -= 1;
-        self.cursors.remove(&mut self.subpartitions[of].cursors, reader.cursor).waker
+        let cursors = &mut self.subpartitions[reader.subpartition].cursors;
+        self.cursors.remove(cursors, reader.cursor).waker
+    }
+
+    /// Releases one buffer of a subpartition that nobody can read, and says whether there was one.
+    /// If not, the subpartition is now abandoned.
+    pub(super) fn release_unread(&mut self, of: usize) -> bool {
+        debug_assert!(self.subpartitions[of].is_claimed && self.subpartitions[of].cursors.len == 0);
+        let unread = self.subpartitions[of].entries.first;
+        match unread {
+            Some(id) => self.release(of, id),
+            None => self.subpartitions[of].next_abandoned = self.abandoned.replace(of),
+        }
+        unread.is_some()
+    }
+
+    pub(super) fn take_abandoned(&mut self) -> Option<usize> {
+        self.abandoned.inspect(|&of| self.abandoned = self.subpartitions[of].next_abandoned)
     }
 
     /// Looks for a reader's next buffer. If there is none yet, it swaps the reader's waker.
     pub(super) fn find(&mut self, reader: ReaderId, waker: &mut Option<Waker>) -> Result<Found> {
-        self.check()?;
         let ReaderId { subpartition: of, cursor } = reader;
         let Cursor { next, previous, position, .. } = self.cursors[cursor];
         let subpartition = &self.subpartitions[of];
@@ -287,7 +328,7 @@ impl BufferIndex {
         };
         let guard = buffer.lend()?;
         (self.cursors[cursor].next, self.cursors[cursor].previous) = (next + 1, Some(id));
-        self.bytes_from_memory += guard.len() as u64;
+        self.delivered.from_memory += guard.len() as u64;
         if self.policy.strategy == ExchangeStrategy::Selective {
             self.release(of, id);
         }
@@ -298,13 +339,14 @@ impl BufferIndex {
     pub(super) fn advance(&mut self, reader: ReaderId, len: usize, position: Option<u64>) {
         let cursor = &mut self.cursors[reader.cursor];
         (cursor.next, cursor.position) = (cursor.next + 1, position);
-        self.bytes_from_store += len as u64;
+        self.delivered.from_store += len as u64;
+        self.rank(reader.subpartition);
     }
 
     /// Takes the waker of a reader that has something to find, and says whether there are more.
     pub(super) fn take_waker(&mut self, of: usize) -> Option<(Waker, bool)> {
         let Subpartition { cursors, published, .. } = self.subpartitions[of];
-        let is_over = self.end.is_some() || self.failure.is_some();
+        let is_over = self.end.is_some();
         let (first, has_more) = {
             let mut ready = self.cursors.ids(cursors).filter(|&id| {
                 self.cursors[id].waker.is_some() && (is_over || self.cursors[id].next < published)
@@ -312,6 +354,12 @@ impl BufferIndex {
             (ready.next()?, ready.next().is_some())
         };
         Some((self.cursors[first].waker.take()?, has_more))
+    }
+
+    /// Takes every waker. Only for an index that is no longer under the lock.
+    pub(super) fn wakers(&mut self) -> impl Iterator<Item = Waker> {
+        let readers = self.cursors.values_mut().filter_map(|cursor| cursor.waker.take());
+        readers.chain(self.job_waker.take())
     }
 
     /// Takes an entry out of the index, and retires its buffer.
@@ -327,19 +375,20 @@ impl BufferIndex {
             self.unspilled -= 1;
         }
         buffer.into_iter().for_each(|buffer| self.free.retire(buffer));
+        self.rank(from);
     }
 
     fn number_of(&self, id: Id) -> Option<u64> {
         self.entries[id].buffer.as_ref().map(BufferContext::index)
     }
 
-    fn holdings(&self) -> impl Iterator<Item = Holding> {
-        self.subpartitions.iter().map(|subpartition| {
-            let newest =
-                subpartition.entries.last.filter(|&id| self.entries[id].position.is_none());
-            let read = subpartition.cursors.first.map_or(0, |id| self.cursors[id].next);
-            let lead = newest.and_then(|id| self.number_of(id)).map(|n| n.saturating_sub(read));
-            Holding { spilled: subpartition.spilled, lead }
-        })
+    /// Updates both rankings, after a change to a subpartition's entries or to its reader's place.
+    fn rank(&mut self, of: usize) {
+        let Subpartition { entries, cursors, spilled, .. } = self.subpartitions[of];
+        let newest = entries.last.filter(|&id| self.entries[id].position.is_none());
+        let read = cursors.first.map_or(0, |id| self.cursors[id].next);
+        let lead = newest.and_then(|id| self.number_of(id)).map(|n| n.saturating_sub(read));
+        self.to_spill.set(of, lead.map_or(0, |lead| self.policy.spill_priority(lead)));
+        self.to_release.set(of, spilled as u64);
     }
 }

@@ -7,7 +7,10 @@ use core::{
 };
 
 use super::state::ExchangeState;
-use crate::{error::Result, memory::Shared};
+use crate::{
+    error::Result,
+    memory::{Shared, sync::Ordering},
+};
 
 /// An exchange's spills, from [`Exchange::spill_job`](crate::Exchange::spill_job), as a future for a
 /// thread that may do I/O.
@@ -22,7 +25,7 @@ pub struct SpillJob {
 impl SpillJob {
     /// `None` if the exchange has a job already.
     pub(super) fn new(state: &Shared<ExchangeState>) -> Option<Self> {
-        let had_job = state.index.with(|index| mem::replace(&mut index.has_job, true));
+        let had_job = state.has_job.swap(true, Ordering::AcqRel);
         (!had_job).then(|| Self { state: state.clone() })
     }
 }
@@ -37,7 +40,7 @@ impl Future for SpillJob {
             let mut waker = Some(context.waker().clone());
             let (is_idle, has_ended) = self.state.index.with(|index| {
                 mem::swap(&mut index.job_waker, &mut waker);
-                index.check().map(|()| (index.spills_due == 0, index.end.is_some()))
+                (index.spills_due == 0, index.end.is_some())
             })?;
             if is_idle {
                 return if has_ended { Poll::Ready(Ok(())) } else { Poll::Pending };
@@ -48,10 +51,8 @@ impl Future for SpillJob {
 
 impl Drop for SpillJob {
     fn drop(&mut self) {
-        drop(self.state.index.with(|index| {
-            index.has_job = false;
-            index.job_waker.take()
-        }));
+        drop(self.state.index.with(|index| index.job_waker.take()));
+        self.state.has_job.store(false, Ordering::Release);
     }
 }
 

@@ -43,6 +43,13 @@ impl<T: Default> Nodes<T> {
         })
     }
 
+    /// Moves to the array of `other`, which is empty, if that is larger. Ids stay as they are.
+    pub(super) fn grow_into(&mut self, other: &mut Self) {
+        if other.nodes.capacity() > self.nodes.capacity() {
+            other.nodes = self.nodes.move_into(mem::take(&mut other.nodes));
+        }
+    }
+
     /// Appends `value` to `list`. The array must have room.
     pub(super) fn push(&mut self, list: &mut List, value: T) -> Id {
         let id = self.first_free.unwrap_or(self.nodes.len() as Id);
@@ -50,6 +57,7 @@ impl<T: Default> Nodes<T> {
             let has_room = self.nodes.push(Node::default()).is_ok();
             debug_assert!(has_room);
         }
+        count_visit();
         let previous = list.last.replace(id);
         let node = Node { value, previous, next: None };
         self.first_free = mem::replace(&mut self.nodes[id as usize], node).next;
@@ -73,7 +81,13 @@ impl<T: Default> Nodes<T> {
     }
 
     pub(super) fn next(&self, id: Id) -> Option<Id> {
+        count_visit();
         self.nodes[id as usize].next
+    }
+
+    /// The value in every place, whatever its list.
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.nodes.iter_mut().map(|node| &mut node.value)
     }
 
     pub(super) fn ids(&self, list: List) -> impl Iterator<Item = Id> {
@@ -85,12 +99,27 @@ impl<T> Index<Id> for Nodes<T> {
     type Output = T;
 
     fn index(&self, id: Id) -> &T {
+        count_visit();
         &self.nodes[id as usize].value
     }
 }
 
 impl<T> IndexMut<Id> for Nodes<T> {
     fn index_mut(&mut self, id: Id) -> &mut T {
+        count_visit();
         &mut self.nodes[id as usize].value
     }
 }
+
+/// Lets the exchange's tests measure its work without a clock.
+#[inline(always)]
+fn count_visit() {
+    #[cfg(test)]
+    VISITS.set(VISITS.get() + 1);
+}
+
+#[cfg(test)]
+extern crate std;
+
+#[cfg(test)]
+std::thread_local!(pub(super) static VISITS: core::cell::Cell<u64> = const { core::cell::Cell::new(0) });

@@ -17,8 +17,9 @@
 //! ```
 //!
 //! To *spill* a buffer is to copy it to the store, and to *release* it is to take it out of the
-//! index, so that its memory can be used again. [`strategy`] decides when. Unspilled and spilled
-//! buffers are in the [`index`], and spare and retired ones in the [`free`] lists.
+//! index, so that its memory can be used again. [`strategy`] decides when, and a [`ranking`] from
+//! which subpartition. Unspilled and spilled buffers are
+//! in the [`index`], and spare and retired ones in the [`free`] lists.
 //!
 //! # How a buffer reaches a late reader
 //!
@@ -42,6 +43,13 @@
 //! So a reader that starts late under `Full` follows the links from block 0, until it reaches a
 //! number that is still in memory.
 //!
+//! # The small start
+//!
+//! With the default sizes an exchange starts with three small buffers for each subpartition, at most.
+//! Once the writer opens more buffers than there are subpartitions, or has a longer write, it asks
+//! for the reserve at full size. That replaces the free lists at one stroke. Small buffers that are
+//! still in use stay readable, and are freed as they retire.
+//!
 //! # Invariants
 //!
 //! - A published buffer that a reader may still want is in memory, in the store, or in both.
@@ -49,13 +57,14 @@
 //!   memory has the newest. Under `Selective`, memory has those on either side of them.
 //! - The *reserve* is two buffers for each subpartition and one for each reader, and is never given
 //!   up. So a buffer can always be emptied, unless readers hold more than one guard each.
-//! - The first failure of the store is the answer to every later call, and wakes every reader.
+//! - The first failure of the store is the answer to every later call. It wakes every reader, and
+//!   frees the index with its buffers.
 //!
 //! # Locking
 //!
 //! | Lock | Guards | Held |
 //! | --- | --- | --- |
-//! | The host's, through [`shared_index`] | The index and the free lists | For a moment: no I/O, allocation or waking |
+//! | The host's, through [`shared_index`] | The index and the free lists | For a bounded time: no I/O, allocation or waking |
 //! | The operator's, around the [`spiller`] | The queues in the store | For one block's I/O, or one reclaim |
 //!
 //! Whoever holds the spiller may lock the index, and never the reverse. Open buffers belong to the
@@ -67,12 +76,15 @@ mod handle;
 mod index;
 mod job;
 mod list;
+mod ranking;
 mod reader;
 mod shared_index;
 mod sizes;
 mod spiller;
 mod state;
 mod strategy;
+#[cfg(all(test, not(loom)))]
+mod tests;
 mod writer;
 
 pub use builder::ExchangeBuilder;

@@ -22,9 +22,7 @@ pub struct ExchangeReader {
 
 impl ExchangeReader {
     pub(super) fn new(state: Shared<ExchangeState>, subpartition: usize) -> Result<Self> {
-        let id = state.index.with(|index| index.add_reader(subpartition))?;
-        state.fill_reserve().inspect_err(|_| state.index.with(|index| index.cancel_reader(id)))?;
-        Ok(Self { state, id })
+        Ok(Self { id: state.add_reader(subpartition)?, state })
     }
 
     /// The next buffer, or `None` once the writer has finished and all is read.
@@ -63,13 +61,14 @@ impl ExchangeReader {
     }
 
     fn find(&self, mut waker: Option<Waker>) -> Result<Found> {
-        self.state.index.with(|index| index.find(self.id, &mut waker))
+        self.state.index.with(|index| index.find(self.id, &mut waker))?
     }
 }
 
 impl Drop for ExchangeReader {
     fn drop(&mut self) {
-        drop(self.state.index.with(|index| index.remove_reader(self.id)));
+        // A failed exchange has nothing left to free.
+        let _ = self.state.remove_reader(self.id);
     }
 }
 

@@ -1,72 +1,94 @@
 //! The index under the host's lock, and the waking and failing that happen around that lock.
 
-use core::task::Waker;
+use core::{mem, task::Waker};
 
-use super::index::BufferIndex;
+use super::index::{BufferIndex, Delivered};
 use crate::{
     error::{Error, Result},
     memory::{
-        Guarded, Pool, PoolLock,
+        Boxed, Guarded, Pool, PoolLock,
         sync::{AtomicBool, Ordering},
     },
 };
 
 /// Both the handles of an exchange and its spiller reach the index through this.
 pub(super) struct SharedIndex {
-    index: Guarded<BufferIndex, PoolLock>,
-    /// Lets a write that needs no lock see that the index has a failure.
+    /// A failure takes the place of the index, which frees every buffer that is not lent out.
+    index: Guarded<Result<Boxed<BufferIndex>, (Error, Delivered)>, PoolLock>,
+    /// Lets a write that needs no lock see a failure.
     has_failed: AtomicBool,
     subpartitions: usize,
 }
 
 impl SharedIndex {
-    pub(super) fn new(pool: &Pool, index: BufferIndex, subpartitions: usize) -> Self {
-        Self { index: pool.guard(index), has_failed: AtomicBool::new(false), subpartitions }
+    pub(super) fn new(pool: &Pool, index: Boxed<BufferIndex>, subpartitions: usize) -> Self {
+        Self { index: pool.guard(Ok(index)), has_failed: AtomicBool::new(false), subpartitions }
     }
 
+    /// Runs `section` under the lock, unless the exchange has failed.
     #[inline]
-    pub(super) fn with<R>(&self, section: impl FnOnce(&mut BufferIndex) -> R) -> R {
-        self.index.with(section)
+    pub(super) fn with<R>(&self, section: impl FnOnce(&mut BufferIndex) -> R) -> Result<R> {
+        let ran = self.index.with(|index| match index {
+            Ok(index) => Ok((section(index), index.free.outgrown.take())),
+            // The section may own a buffer, which must not be freed under the lock.
+            Err((error, _)) => Err((*error, section)),
+        });
+        ran.map(|(result, _outgrown)| result).map_err(|(error, _section)| error)
     }
 
     /// The exchange's failure, if it has one.
     #[inline]
     pub(super) fn check(&self) -> Result<()> {
-        if self.has_failed.load(Ordering::Relaxed) {
-            self.with(|index| index.check())
-        } else {
-            Ok(())
-        }
+        if self.has_failed.load(Ordering::Relaxed) { self.with(|_| ()) } else { Ok(()) }
+    }
+
+    pub(super) fn delivered(&self) -> Delivered {
+        self.index
+            .with(|index| index.as_ref().map_or_else(|failed| failed.1, |index| index.delivered))
     }
 
     /// Wakes `first`, and the other readers of its subpartition that have something to find.
-    pub(super) fn wake_readers(&self, subpartition: usize, first: Option<(Waker, bool)>) {
-        let mut next = first;
-        while let Some((waker, has_more)) = next {
+    pub(super) fn wake_readers(&self, of: usize, mut first: Option<(Waker, bool)>) -> Result<()> {
+        while let Some((waker, has_more)) = first {
             waker.wake();
-            next = has_more.then(|| self.with(|index| index.take_waker(subpartition))).flatten();
+            first = if has_more { self.with(|index| index.take_waker(of))? } else { None };
         }
+        Ok(())
     }
 
-    /// Wakes every reader and the spill job, once the writer has ended or the store has failed.
-    pub(super) fn wake_all(&self) {
-        for subpartition in 0..self.subpartitions {
-            self.wake_readers(subpartition, self.with(|index| index.take_waker(subpartition)));
+    /// Notes how the writer ended, unless it has before, and wakes every reader and the spill job.
+    pub(super) fn end(&self, end: Result<()>) -> Result<()> {
+        if self.with(|index| index.end.is_none().then(|| index.end = Some(end)))?.is_some() {
+            for of in 0..self.subpartitions {
+                self.wake_readers(of, self.with(|index| index.take_waker(of))?)?;
+            }
+            self.with(|index| index.job_waker.take())?.into_iter().for_each(Waker::wake);
         }
-        self.with(|index| index.job_waker.take()).into_iter().for_each(Waker::wake);
+        Ok(())
     }
 
-    /// Runs a call that uses the store. Any error but [`Error::WouldBlock`] becomes the answer to
-    /// every later call, and so does a panic, as [`Error::Poisoned`].
+    /// Runs a call that uses the store. Its error becomes the answer to every later call, and so
+    /// does a panic, as [`Error::Poisoned`].
     pub(super) fn latch<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
         let mut guard = FailOnDrop { shared: self, error: Some(Error::Poisoned) };
         let result = call();
-        guard.error = result.as_ref().err().copied().filter(|&error| error != Error::WouldBlock);
+        guard.error = result.as_ref().err().copied();
         result
+    }
+
+    /// Puts `error` in the place of the index, and wakes whoever waited in that.
+    #[cold]
+    fn fail(&self, error: Error) {
+        let taken = self.index.with(|index| {
+            let delivered = index.as_ref().ok()?.delivered;
+            mem::replace(index, Err((error, delivered))).ok()
+        });
+        self.has_failed.store(true, Ordering::Relaxed);
+        taken.into_iter().for_each(|mut index| index.wakers().for_each(Waker::wake));
     }
 }
 
-/// Fails the exchange and wakes its readers, also during an unwind.
+/// Fails the exchange, also during an unwind.
 struct FailOnDrop<'a> {
     shared: &'a SharedIndex,
     error: Option<Error>,
@@ -74,10 +96,6 @@ struct FailOnDrop<'a> {
 
 impl Drop for FailOnDrop<'_> {
     fn drop(&mut self) {
-        if self.error.is_some() {
-            self.shared.with(|index| index.failure = index.failure.or(self.error));
-            self.shared.has_failed.store(true, Ordering::Relaxed);
-            self.shared.wake_all();
-        }
+        self.error.into_iter().for_each(|error| self.shared.fail(error));
     }
 }

@@ -13,6 +13,8 @@ pub(super) struct Sizes {
     /// The most buffers that the exchange may have: P, in the public docs.
     pub(super) max_buffers: usize,
     pub(super) buffer_bytes: usize,
+    /// The most buffers of the small start, if there is one. They can outlive it in the index.
+    pub(super) small_buffers: usize,
 }
 
 impl Sizes {

@@ -3,13 +3,14 @@
 use super::{
     index::{BufferIndex, ReaderId},
     shared_index::SharedIndex,
+    sizes::Sizes,
     strategy::ExchangeStrategy,
 };
 use crate::{
     block::Queues,
     buffer::BufferContext,
-    error::{Error, Result},
-    memory::{Boxed, Shared},
+    error::Result,
+    memory::{Boxed, Pool, Shared},
     operator::Spillable,
 };
 
@@ -18,19 +19,24 @@ pub(super) struct Spiller {
     /// The stored buffers of each subpartition.
     pub(super) queues: Boxed<Queues>,
     pub(super) index: Shared<SharedIndex>,
+    pub(super) pool: Pool,
+    /// Whether it has written a block since it last counted a spill.
+    pub(super) has_spilled: bool,
 }
 
 impl Spiller {
     /// Spills the buffer that the strategy picks, and says whether there was one.
     pub(super) fn spill_one(&mut self) -> Result<bool> {
-        let started = self.index.with(|index| index.start_spill(|of| self.queues.numbers(of)));
+        let started = self.index.with(|index| index.start_spill(|of| self.queues.numbers(of)))?;
         let Some((id, guard)) = started else { return Ok(false) };
         let (subpartition, number) = (guard.buffer().subpartition(), guard.buffer().index());
         let link = self.queues.push(subpartition, number, &guard)?;
         let stored = self.queues.numbers(subpartition);
         let is_head = stored.start == number;
-        let is_wanted = self.index.with(|index| index.end_spill(id, &guard, link.position, stored));
+        let is_wanted =
+            self.index.with(|index| index.end_spill(id, &guard, link.position, stored))?;
         guard.stored();
+        self.has_spilled = true;
         // Its reader got it from memory during the write, and will ask for the block after it.
         if !is_wanted && is_head {
             self.queues.pop(subpartition, link)?;
@@ -53,22 +59,57 @@ impl Spiller {
             let is_kept = index.policy.strategy == ExchangeStrategy::Full;
             index.advance(reader, len, is_kept.then_some(link.next));
             is_kept
-        });
+        })?;
         if is_kept { Ok(()) } else { self.queues.pop(subpartition, link) }
     }
 
-    /// Takes a step towards a spare buffer. No spill is under way, so only guards can pin one.
-    pub(super) fn make_room(&mut self) -> Result<()> {
-        match self.index.with(|index| (index.free.has_spare(), index.has_entries())) {
-            (true, _) => Ok(()),
-            (false, true) => self.evict_one().map(drop),
-            (false, false) => Err(Error::WouldBlock),
+    /// Takes a step towards a spare buffer. Returns `false` if guards pin every buffer that is not
+    /// being filled. No spill is under way, so nothing else can pin one.
+    pub(super) fn make_room(&mut self) -> Result<bool> {
+        let (has_spare, has_entries, recovered, sweeps) = self.index.with(|index| {
+            let (has_entries, free) = (index.has_entries(), &mut index.free);
+            (free.has_spare(), has_entries, free.recovered, free.sweeps_needed())
+        })?;
+        if has_spare {
+            return Ok(true);
         }
+        if has_entries {
+            let is_released = self.index.with(BufferIndex::release_spilled)?;
+            return if is_released { Ok(true) } else { self.spill_one().map(|_| true) };
+        }
+        // Another thread may take a buffer that a sweep finds, so it is the count that tells.
+        for _ in 0..sweeps {
+            self.index.with(|index| index.free.sweep())?;
+        }
+        self.index.with(|index| index.free.recovered != recovered)
     }
 
-    /// Releases a buffer or else spills one, and says whether there was one.
-    fn evict_one(&mut self) -> Result<bool> {
-        Ok(self.index.with(BufferIndex::release_spilled) || self.spill_one()?)
+    /// Ends each call: gives up the blocks of dropped readers, and counts a spill that is complete.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        while let Some(subpartition) = self.index.with(BufferIndex::take_abandoned)? {
+            self.queues.abandon(subpartition);
+        }
+        if self.has_spilled && self.index.with(|index| index.spills_due == 0)? {
+            self.has_spilled = false;
+            self.pool.count_spill();
+        }
+        Ok(())
+    }
+
+    /// Takes the whole reserve at the `full` sizes, and moves the index over to it.
+    pub(super) fn enlarge(&mut self, full: &Sizes) -> Result<()> {
+        let (sizes, policy) = self.index.with(|index| (index.sizes, index.policy))?;
+        if sizes.buffer_bytes == full.buffer_bytes {
+            return Ok(());
+        }
+        let pool = &self.pool;
+        let bytes = BufferIndex::bytes(full);
+        let mut larger = pool.prepaid(bytes, || BufferIndex::new(pool, full, policy))?;
+        while !self.index.with(|index| index.enlarge(&mut larger))? {
+            larger.free.add_page(&mut pool.page(full.buffer_bytes)?);
+        }
+        pool.add_reserve(bytes - BufferIndex::bytes(&sizes));
+        Ok(())
     }
 
     /// Frees pages of at least `bytes`, or all that are beyond the reserve.
@@ -78,10 +119,10 @@ impl Spiller {
             let beyond_reserve = self.index.with(|index| {
                 (index.free.allocated() > index.reserved_buffers())
                     .then(|| index.free.remove_page())
-            });
+            })?;
             match beyond_reserve {
                 Some(Some(page)) => freed += page.len(),
-                Some(None) if self.evict_one()? => {}
+                Some(None) if self.make_room()? => {}
                 _ => break,
             }
         }
@@ -91,6 +132,6 @@ impl Spiller {
 
 impl Spillable for Spiller {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
-        self.index.clone().latch(|| self.shrink(bytes))
+        self.index.clone().latch(|| self.shrink(bytes).and_then(|()| self.settle()))
     }
 }

@@ -6,13 +6,21 @@ use super::{sizes::Sizes, state::ExchangeState};
 use crate::{
     buffer::BufferContext,
     error::{Error, Result},
-    memory::{Pool, PoolVec, Shared},
+    memory::{PoolVec, Shared, sync::Ordering},
 };
 
 /// A buffer that is being filled.
 struct Open {
     buffer: BufferContext,
     len: usize,
+}
+
+/// What decides when an exchange that started small takes its full sizes.
+struct SmallStart {
+    buffer_bytes: usize,
+    /// The buffers opened so far, and how many may be before the next attempt.
+    opened: usize,
+    allowed: usize,
 }
 
 /// Writes to an [`Exchange`](crate::Exchange). It never waits for readers.
@@ -22,6 +30,7 @@ struct Open {
 pub struct ExchangeWriter {
     open: PoolVec<Option<Open>>,
     state: Shared<ExchangeState>,
+    small_start: Option<SmallStart>,
 }
 
 impl ExchangeWriter {
@@ -30,8 +39,11 @@ impl ExchangeWriter {
         sizes.subpartitions * size_of::<Option<Open>>()
     }
 
-    pub(super) fn new(pool: &Pool, state: Shared<ExchangeState>) -> Result<Self> {
-        Ok(Self { open: PoolVec::filled(pool, state.sizes.subpartitions)?, state })
+    pub(super) fn new(state: Shared<ExchangeState>, first: &Sizes) -> Result<Self> {
+        let Sizes { subpartitions, buffer_bytes, small_buffers, .. } = *first;
+        let small = SmallStart { buffer_bytes, opened: 0, allowed: subpartitions };
+        let open = state.pool().as_reserve(|| PoolVec::filled(state.pool(), subpartitions))?;
+        Ok(Self { open, state, small_start: (small_buffers > 0).then_some(small) })
     }
 
     /// Appends `bytes` to a subpartition. They stay together in one buffer, which readers get once
@@ -42,7 +54,8 @@ impl ExchangeWriter {
     /// These write nothing, and the writer can go on:
     /// - [`Error::BadOption`] if there is no such subpartition;
     /// - [`Error::RecordTooLarge`] if `bytes` are longer than a buffer;
-    /// - [`Error::WouldBlock`] while guards pin every buffer that is not being filled.
+    /// - [`Error::WouldBlock`] while guards pin every buffer that is not being filled;
+    /// - the pool's refusal, if the exchange started small and `bytes` need its full-size buffers.
     ///
     /// Any other is a failure of the store, which every later call on the exchange returns too.
     #[inline]
@@ -78,17 +91,16 @@ impl ExchangeWriter {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
-        self.state.index.check()?;
+        self.state.index.check().map_err(|error| self.note(error))?;
         self.state.sizes.check_subpartition(subpartition)?;
-        let capacity = self.state.sizes.buffer_bytes;
         let open = match &mut self.open[subpartition] {
             _ if len == 0 => return Ok(()),
-            Some(open) if len <= capacity - open.len => open,
+            Some(open) if len <= open.buffer.capacity() - open.len => open,
             _ => self.reopen(subpartition, len)?,
         };
         fill(&mut open.buffer.page_mut()[open.len..][..len]);
         open.len += len;
-        if open.len == capacity { self.flush(subpartition) } else { Ok(()) }
+        if open.len == open.buffer.capacity() { self.flush(subpartition) } else { Ok(()) }
     }
 
     /// Lets readers have what has been written to a subpartition.
@@ -97,27 +109,42 @@ impl ExchangeWriter {
     ///
     /// [`Error::BadOption`] if there is no such subpartition, or a failure of the store.
     pub fn flush(&mut self, subpartition: usize) -> Result<()> {
-        let shared = &self.state.index;
-        shared.check()?;
-        self.state.sizes.check_subpartition(subpartition)?;
+        self.state
+            .index
+            .check()
+            .and_then(|()| self.publish(subpartition))
+            .map_err(|error| self.note(error))
+    }
+
+    /// Hands a subpartition's open buffer to the index, and does what the strategy then asks for.
+    fn publish(&mut self, subpartition: usize) -> Result<()> {
+        let state = &*self.state;
+        state.sizes.check_subpartition(subpartition)?;
         let Some(Open { buffer, len }) = self.open[subpartition].take_if(|open| open.len > 0)
         else {
             return Ok(());
         };
-        let (reader, job, spills_inline, releases) = shared.with(|index| {
+        let (reader, job, has_spills, releases) = state.index.with(|index| {
             index.publish(subpartition, buffer, len);
             let has_spills = index.spills_due > 0;
             let job = index.job_waker.take_if(|_| has_spills);
-            let spills_inline = has_spills && !index.has_job;
-            (index.take_waker(subpartition), job, spills_inline, index.releases_due())
-        });
-        shared.wake_readers(subpartition, reader);
+            (index.take_waker(subpartition), job, has_spills, index.releases_due())
+        })?;
         job.into_iter().for_each(Waker::wake);
-        if spills_inline {
-            return self.state.run_spills();
+        state.index.wake_readers(subpartition, reader)?;
+        if has_spills && !state.has_job.load(Ordering::Acquire) {
+            return state.run_spills();
         }
-        self.state.run_releases(releases);
-        Ok(())
+        state.run_releases(releases)
+    }
+
+    /// Passes an error on. If the exchange has failed, it first frees the open buffers.
+    #[cold]
+    fn note(&mut self, error: Error) -> Error {
+        if self.state.index.check().is_err() {
+            self.open = PoolVec::default();
+        }
+        error
     }
 
     /// Flushes every subpartition, and marks their ends.
@@ -127,7 +154,7 @@ impl ExchangeWriter {
     /// A failure of the store, which readers get too.
     pub fn finish(mut self) -> Result<()> {
         (0..self.open.len()).try_for_each(|subpartition| self.flush(subpartition))?;
-        self.state.index.with(|index| index.check().map(|()| index.end = Some(Ok(()))))
+        self.state.index.end(Ok(()))
     }
 
     /// Replaces a subpartition's buffer with one that has room for `len` bytes.
@@ -137,19 +164,37 @@ impl ExchangeWriter {
         if len > max_bytes {
             return Err(Error::RecordTooLarge { bytes: len, max_bytes });
         }
+        // Before the flush, which the few small buffers would make spill.
+        self.grow_for(len).map_err(|error| self.note(error))?;
         self.flush(subpartition)?;
-        Ok(self.open[subpartition].insert(Open { buffer: self.state.take_buffer()?, len: 0 }))
+        let buffer = self.state.take_buffer().map_err(|error| self.note(error))?;
+        Ok(self.open[subpartition].insert(Open { buffer, len: 0 }))
+    }
+
+    /// Ends the small start if a write of `len` bytes needs that, or if this is no short job.
+    fn grow_for(&mut self, len: usize) -> Result<()> {
+        let Some(small) = &mut self.small_start else { return Ok(()) };
+        small.opened += 1;
+        let is_needed = len > small.buffer_bytes;
+        if is_needed || small.opened > small.allowed {
+            small.allowed = small.opened.saturating_mul(2);
+            match self.state.enlarge() {
+                Ok(()) => self.small_start = None,
+                Err(error) if is_needed => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(())
     }
 }
 
 impl Drop for ExchangeWriter {
     fn drop(&mut self) {
-        let shared = &self.state.index;
+        // These calls fail only in a failed exchange, whose readers have their error already.
         for open in self.open.iter_mut().filter_map(Option::take) {
-            shared.with(|index| index.free.retire(open.buffer));
+            let _ = self.state.index.with(|index| index.free.retire(open.buffer));
         }
-        shared.with(|index| index.end = index.end.or(Some(Err(Error::Abandoned))));
-        shared.wake_all();
+        let _ = self.state.index.end(Err(Error::Abandoned));
     }
 }
 

@@ -86,10 +86,7 @@ impl Pool {
         let is_unnamed = self.account.name.is_empty();
         let listed = is_unnamed.then(|| self.register_as(Kind::Plain, name, |_| Ok(NeverSpills)));
         let listed = listed.transpose()?;
-        Ok(NamedAccount {
-            pool: listed.as_ref().map_or(self, Consumer::pool).clone(),
-            _listed: listed,
-        })
+        Ok(NamedAccount { pool: listed.as_ref().map_or(self, Consumer::pool).clone(), listed })
     }
 
     /// The figures of this handle's account. The pool's lock must be held.
@@ -153,13 +150,27 @@ impl Ledger {
 /// An account that is listed until it is dropped, from [`Pool::named_account`].
 pub(crate) struct NamedAccount {
     pool: Pool,
-    _listed: Option<Consumer<NeverSpills>>,
+    listed: Option<Consumer<NeverSpills>>,
 }
 
 impl NamedAccount {
     /// The handle whose charges count as this holder's.
     pub(crate) fn pool(&self) -> &Pool {
         &self.pool
+    }
+
+    /// Runs a constructor that takes `bytes`. They are [prepaid](Pool::prepaid), unless the account
+    /// is a consumer's, which other threads may be using.
+    #[inline(always)]
+    pub(crate) fn prepaid<T>(
+        &self,
+        bytes: usize,
+        construct: impl Fn(&Pool) -> Result<T>,
+    ) -> Result<T> {
+        match self.listed {
+            Some(_) => self.pool.prepaid(bytes, || construct(&self.pool)),
+            None => construct(&self.pool),
+        }
     }
 }
 

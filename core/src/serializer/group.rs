@@ -3,6 +3,8 @@
 //! A group is one block, or as many as its one long value needs. So values need no lengths of their
 //! own, and a reader can lend them where they lie.
 
+use core::mem;
+
 use super::{
     policy::{BlockId, Settings},
     value::{Output, SerializerId, TypeTag, Value},
@@ -11,7 +13,7 @@ use crate::{
     block::{Sink, Source, Stream},
     bytes::array_at,
     error::{Error, Result, verify},
-    memory::{Boxed, Page, Pool},
+    memory::{Boxed, NamedAccount, Page, Pool, Request},
 };
 
 const HEADER_BYTES: usize = 24;
@@ -35,44 +37,75 @@ impl Contents {
 
 /// What writing and reading have in common.
 struct Groups {
-    stream: Boxed<Stream>,
-    contents: Contents,
     /// Holds one group, with its header.
     page: Page,
+    /// Boxed, since writers and readers are passed by value over a kernel's small stack.
+    state: Boxed<StreamState>,
+    account: NamedAccount,
+}
+
+/// What is needed once for each group, and not for each value.
+struct StreamState {
+    stream: Stream,
+    contents: Contents,
     max_value_bytes: usize,
     failure: Result<()>,
-    pool: Pool,
+    /// Made with the rest, in one request, and then moved out.
+    first_page: Page,
+}
+
+impl StreamState {
+    #[inline(never)]
+    fn new(
+        account: &NamedAccount,
+        settings: &Settings,
+        contents: &Contents,
+        compresses: bool,
+    ) -> Result<Boxed<Self>> {
+        let Settings { block_bytes, max_value_bytes, .. } = *settings;
+        let codec = settings.codec(compresses);
+        let bytes =
+            size_of::<Self>() + codec.scratch_bytes(block_bytes) + block_bytes - codec.overhead();
+        account.prepaid(bytes, |pool| {
+            Boxed::make(pool, || {
+                let contents @ Contents { id, serializer, .. } = *contents;
+                let stream = Stream::new(pool, &codec, block_bytes, serializer.0, id.number)?;
+                let first_page = pool.page(stream.max_payload())?;
+                Ok(Self { stream, contents, max_value_bytes, failure: Ok(()), first_page })
+            })
+        })
+    }
 }
 
 impl Groups {
-    fn new(pool: &Pool, settings: &Settings, contents: Contents, compress: bool) -> Result<Self> {
-        let Settings { block_bytes, max_value_bytes, .. } = *settings;
-        let Contents { id, serializer, .. } = contents;
-        let codec = settings.codec(compress);
-        let stream = Stream::new(pool, &codec, block_bytes, serializer.0, id.number)?;
-        let page = pool.page(stream.max_payload())?;
-        Ok(Self { stream, contents, page, max_value_bytes, failure: Ok(()), pool: pool.clone() })
+    #[inline(always)] // One frame fewer above the requests.
+    fn new(
+        account: NamedAccount,
+        settings: &Settings,
+        contents: &Contents,
+        compresses: bool,
+    ) -> Result<Self> {
+        let mut state = StreamState::new(&account, settings, contents, compresses)?;
+        Ok(Self { page: mem::take(&mut state.first_page), state, account })
     }
 
     fn check_len(&self, bytes: usize) -> Result<()> {
-        let max_bytes = self.max_value_bytes;
+        let max_bytes = self.state.max_value_bytes;
         if bytes <= max_bytes { Ok(()) } else { Err(Error::RecordTooLarge { bytes, max_bytes }) }
     }
 
     /// Makes the page at least `needed` bytes long, and keeps its contents.
     fn grow(&mut self, needed: usize) -> Result<()> {
         if needed > self.page.len() {
-            let doubled = (2 * self.page.len()).min(HEADER_BYTES + self.max_value_bytes);
-            let mut larger = self.pool.page(needed.max(doubled))?;
-            larger[..self.page.len()].copy_from_slice(&self.page);
-            self.page = larger;
+            let doubled = (2 * self.page.len()).min(HEADER_BYTES + self.state.max_value_bytes);
+            self.page.grow(self.account.pool(), needed.max(doubled), Request::Required)?;
         }
         Ok(())
     }
 
     /// Makes an error the answer to every later call, unless it invites the caller to try again.
     fn latch(&mut self, result: Result<()>) -> Result<()> {
-        self.failure = match result {
+        self.state.failure = match result {
             Err(error) if error == Error::WouldBlock || error.is_out_of_room() => Ok(()),
             result => result,
         };
@@ -98,12 +131,12 @@ impl<S: Sink> GroupWriter<S> {
         contents: Contents,
         mut sink: S,
     ) -> Result<Self> {
-        let groups = Groups::new(pool, settings, contents, settings.compresses(contents.id.kind));
-        // Borrowed from the result, so that the stack has one copy during the requests.
-        let stream = &groups.as_ref().map_err(|&error| error)?.stream;
-        let limit = stream.max_payload();
-        sink.reserve(stream.encoded_len(limit))?;
-        Ok(Self { groups: groups?, sink, count: 0, filled: HEADER_BYTES, limit })
+        let compresses = settings.compresses(contents.id.kind);
+        let groups =
+            Groups::new(pool.named_account("stream writer")?, settings, &contents, compresses)?;
+        let limit = groups.page.len();
+        sink.reserve(groups.state.stream.encoded_len(limit))?;
+        Ok(Self { groups, sink, count: 0, filled: HEADER_BYTES, limit })
     }
 
     /// Appends the value that `encode` writes, or nothing.
@@ -152,8 +185,8 @@ impl<S: Sink> GroupWriter<S> {
 
     /// Has the sink reserve what `push_bytes` needs for `len` bytes.
     pub(super) fn reserve_bytes(&mut self, len: usize) -> Result<()> {
-        self.groups.failure?;
-        let stream = &self.groups.stream;
+        self.groups.state.failure?;
+        let stream = &self.groups.state.stream;
         let blocks = len.div_ceil(stream.max_payload() - HEADER_BYTES) + 1;
         self.sink.reserve(stream.encoded_len(stream.max_payload()).saturating_mul(blocks))
     }
@@ -162,9 +195,9 @@ impl<S: Sink> GroupWriter<S> {
     /// refused comes first, while the group can still be finished.
     #[cold]
     fn start_group(&mut self, len: usize) -> Result<()> {
-        self.groups.failure?;
+        self.groups.state.failure?;
         self.groups.check_len(len)?;
-        let stream = &self.groups.stream;
+        let stream = &self.groups.state.stream;
         let limit = stream.max_payload().max(HEADER_BYTES + len);
         self.sink.reserve(stream.encoded_len(self.filled) + stream.encoded_len(limit))?;
         self.groups.grow(limit)?;
@@ -176,7 +209,8 @@ impl<S: Sink> GroupWriter<S> {
     }
 
     fn write_group(&mut self, ends: bool) -> Result<()> {
-        let Groups { stream, contents, page, failure, .. } = &mut self.groups;
+        let Groups { page, state, .. } = &mut self.groups;
+        let StreamState { stream, contents, failure, .. } = &mut **state;
         (*failure)?;
         page[..8].copy_from_slice(&contents.tag.0.to_le_bytes());
         page[8..16].copy_from_slice(&self.count.to_le_bytes());
@@ -193,7 +227,7 @@ impl<S: Sink> GroupWriter<S> {
         self.start_group(0)?;
         let flushed = self.sink.flush();
         let flushed = self.groups.latch(flushed);
-        if self.groups.failure.is_err() {
+        if self.groups.state.failure.is_err() {
             self.limit = 0;
         }
         flushed
@@ -224,7 +258,7 @@ impl<S: Source> GroupReader<S> {
         contents: Contents,
         source: S,
     ) -> Result<Self> {
-        let groups = Groups::new(pool, settings, contents, false)?;
+        let groups = Groups::new(pool.named_account("stream reader")?, settings, &contents, false)?;
         Ok(Self { groups, source, count: 0, position: 0, end: 0, received: 0 })
     }
 
@@ -287,10 +321,10 @@ impl<S: Source> GroupReader<S> {
     /// Reads blocks until a group has values, and returns `false` at the end of the stream.
     #[cold]
     fn next_group(&mut self) -> Result<bool> {
-        self.groups.failure?;
+        self.groups.state.failure?;
         while self.count == 0 {
             verify(self.position == self.end, "bytes are left over in a group")?;
-            if self.groups.stream.has_ended() {
+            if self.groups.state.stream.has_ended() {
                 verify(self.received == 0, "a value is cut short")?;
                 let rest = self.source.read(&mut [0]);
                 let ended = rest.and_then(|len| verify(len == 0, "bytes follow the last block"));
@@ -298,10 +332,10 @@ impl<S: Source> GroupReader<S> {
             }
             // The page grows with what has arrived, never with what is claimed. A refusal does not
             // latch: the next call goes on from here.
-            let most = self.received + self.groups.stream.max_payload();
+            let most = self.received + self.groups.state.stream.max_payload();
             self.groups.grow(if self.received == 0 { 0 } else { most.min(self.end) })?;
             // If the source panics, the stream stays poisoned.
-            self.groups.failure = Err(Error::Poisoned);
+            self.groups.state.failure = Err(Error::Poisoned);
             let read = self.read_block();
             self.groups.latch(read)?;
         }
@@ -310,7 +344,8 @@ impl<S: Source> GroupReader<S> {
 
     /// Adds a block to the group that is arriving, and opens the group if that completes it.
     fn read_block(&mut self) -> Result<()> {
-        let Groups { stream, contents, page, .. } = &mut self.groups;
+        let Groups { page, state, .. } = &mut self.groups;
+        let StreamState { stream, contents, .. } = &mut **state;
         self.received += stream.read(&mut self.source, &mut page[self.received..])?;
         verify(self.received >= HEADER_BYTES, "a group has no header")?;
         verify(u32::from_le_bytes(array_at(page, 20)) == contents.id.kind as u32, "wrong stream")?;

@@ -142,7 +142,7 @@ impl<D: Serializer> SerializerManager<D> {
         Ok(buffer)
     }
 
-    /// Starts to write the stream `id` to `sink`.
+    /// Starts to write the stream `id` to `sink`. [`Pool::usage`] lists it as a "stream writer".
     ///
     /// # Errors
     ///
@@ -175,7 +175,7 @@ impl<D: Serializer> SerializerManager<D> {
     }
 
     /// Starts to read the stream `id` from `source`. The writer's key must be this manager's, but
-    /// its compression need not be.
+    /// its compression need not be. [`Pool::usage`] lists it as a "stream reader".
     ///
     /// # Errors
     ///

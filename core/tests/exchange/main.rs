@@ -5,6 +5,7 @@
 mod faults;
 mod model;
 mod options;
+mod sharing;
 mod space;
 mod threads;
 

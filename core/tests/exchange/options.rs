@@ -139,3 +139,21 @@ fn a_slot_starts_as_zeros_in_a_buffer_that_held_other_rows() {
     let buffer = next(&mut exchange.reader(1).unwrap()).unwrap().unwrap();
     assert_eq!(*buffer, [&[1][..], &[0; 63]].concat());
 }
+
+#[test]
+fn the_one_unpinned_buffer_is_found_among_many_that_are_pinned() {
+    for strategy in STRATEGIES {
+        let rig = Rig::new(1 << 20);
+        let (mut writer, exchange) = exchange(&rig, strategy, 1, 100);
+        let mut reader = exchange.reader(0).unwrap();
+        let mut guards = Vec::new();
+        for index in 0..300 {
+            if index >= 100 {
+                assert_eq!(writer.write(0, b"x"), Err(Error::WouldBlock));
+                guards.swap_remove(index as usize * 37 % 100);
+            }
+            write(&mut writer, 0, index..index + 1);
+            guards.push(next(&mut reader).unwrap().unwrap());
+        }
+    }
+}

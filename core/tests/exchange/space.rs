@@ -1,7 +1,7 @@
 //! Memory and store space do not grow with the data.
 
 use spillmap::{Error, ExchangeStrategy, Pool, Spill};
-use spillmap_test_support::{FailingStore, Rig};
+use spillmap_test_support::{FailingStore, Plan, Rig};
 
 use crate::*;
 
@@ -66,5 +66,41 @@ fn a_full_store_is_an_error_for_the_writer_and_the_readers() {
         let error = (0..200).find_map(|index| writer.write(0, &content(0, index)).err());
         assert!(matches!(error, Some(Error::StoreFull { .. })));
         assert_eq!((writer.finish().err(), next(&mut reader).err()), (error, error));
+    }
+}
+
+#[test]
+fn the_store_space_of_a_dropped_reader_is_used_again() {
+    // With a stalled subpartition, the store is never empty.
+    for (sector_size, stalled) in [(1, 0), (1, 50), (512, 50)] {
+        let store = FailingStore::device(sector_size, 1 << 20);
+        let rig = Rig::with(Pool::builder(1 << 20, 1), Spill::builder(), store);
+        let (mut writer, exchange) = exchange(&rig, ExchangeStrategy::Selective, 21, 50);
+        write(&mut writer, 20, 0..stalled);
+        for subpartition in 0..20 {
+            write(&mut writer, subpartition, 0..500);
+            let read = 0..subpartition as u64 * 26;
+            expect(&mut exchange.reader(subpartition).unwrap(), subpartition, read);
+            assert_eq!(rig.store.held_bytes() > 0, stalled > 0);
+        }
+        assert!(rig.spill.bytes_written() > 4 << 20);
+        expect(&mut exchange.reader(20).unwrap(), 20, 0..stalled);
+    }
+}
+
+#[test]
+fn a_failed_exchange_gives_its_buffers_back_at_once() {
+    for strategy in STRATEGIES {
+        let rig = Rig::new(1 << 20);
+        let (mut writer, exchange) = exchange(&rig, strategy, 50, 1000);
+        (0..50).for_each(|subpartition| writer.write(subpartition, b"open").unwrap());
+        writer.flush(1).unwrap();
+        let lent = next(&mut exchange.reader(1).unwrap()).unwrap().unwrap();
+        rig.store.writes().set(Plan::From(0));
+        assert!((0..1000).any(|index| writer.write(0, &content(0, index)).is_err()));
+
+        assert!(rig.pool.peak() > 500 << 10);
+        assert!(rig.pool.used() - rig.baseline < 16 << 10, "{}", rig.pool.used());
+        assert_eq!((&*lent, exchange.bytes_from_memory()), (&b"open"[..], 4));
     }
 }

@@ -213,3 +213,22 @@ fn a_serializer_that_fails_or_lies_leaves_the_other_values() {
     let by_postcard = read_all::<u8>(&PLAIN.manager(pool), pool, id, &bytes);
     assert!(matches!(by_postcard, Err(Error::WrongSerializer { found: 200, .. })));
 }
+
+#[test]
+fn writers_and_readers_are_listed_and_a_refusal_names_them() {
+    let rig = Rig::new(4 << 20);
+    let (pool, manager) = (&rig.pool, PLAIN.builder().build(&rig.pool).unwrap());
+    let _exchange = spillmap::Exchange::new(pool, &rig.spill, 1).unwrap();
+    let _reader = manager.reader::<u8, _>(pool, ID, &[][..]).unwrap();
+    let mut writers = Vec::new();
+    let error = loop {
+        match manager.writer::<u8, _>(pool, ID, Io(Vec::new())) {
+            Ok(writer) => writers.push(writer),
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(error, Error::OverBudget { largest_consumer: Some("stream writer"), .. }));
+    let listed =
+        |name| pool.usage().filter(|usage| usage.name == name && usage.used > 127 << 10).count();
+    assert_eq!((listed("stream writer"), listed("stream reader")), (writers.len(), 1));
+}
