@@ -277,7 +277,9 @@ impl<B: Backing> Arena<B> {
             let kept: Vec<_> = self.idle.within(&pages).collect();
             self.idle.remove(&pages);
             self.shed_to(target_bytes);
-            kept.into_iter().for_each(|range| drop(self.idle.insert(range)));
+            for range in kept {
+                self.idle.insert(range);
+            }
         }
     }
 

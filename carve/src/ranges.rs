@@ -126,7 +126,9 @@ mod tests {
 
             let present = random.bool();
             if present {
-                gaps.into_iter().for_each(|gap| drop(set.insert(gap)));
+                for gap in gaps {
+                    set.insert(gap);
+                }
             } else {
                 set.remove(&range);
             }

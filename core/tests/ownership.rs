@@ -6,7 +6,7 @@ use spillmap::{Error, Pool, Sorter, Spill, SpillStore, StoreError, StoreId};
 use spillmap_std::{FileStore, Heap};
 use spillmap_test_support::FailingStore;
 
-const ROWS: u32 = 20_000;
+const ROWS: u32 = 50_000;
 
 fn pool() -> Pool {
     Pool::builder(256 << 10, 1).build(Heap).unwrap()

@@ -1,13 +1,16 @@
 //! How operators share a store's space.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use spillmap::{
-    Aggregator, Error, Join, JoinKind, Pool, Sorter, Spill, SpillBuilder, SpillStore, StoreError,
-    StoreLayout, combine::First,
+    Aggregator, Error, Exclusive, ExclusiveStore, Join, JoinKind, Pool, Sorter, Spill,
+    SpillBuilder, SpillStore, StoreError, StoreLayout, combine::First,
 };
 use spillmap_test_support::{FailingStore, Rig};
 
@@ -120,4 +123,44 @@ fn an_operator_starts_though_the_pool_of_its_spill_is_full() {
     let _full = rig.pool.reserve(MIB - rig.pool.used()).unwrap();
     assert_sorts(spilled_sorter(&other.pool, &rig.spill, 20_000).unwrap(), 20_000);
     assert!(rig.spill.bytes_written() > 0);
+}
+
+/// A driver that sorts its reads by whether they were announced.
+struct Announced {
+    store: FailingStore,
+    ranges: Vec<Range<u64>>,
+    reads: Arc<[AtomicUsize; 2]>,
+}
+
+impl ExclusiveStore for Announced {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
+        let is_announced = self.ranges.iter().any(|range| range.contains(&offset));
+        self.reads[usize::from(is_announced)].fetch_add(1, Ordering::Relaxed);
+        self.store.read_at(offset, buffer)
+    }
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
+        self.store.write_at(offset, bytes)
+    }
+
+    fn prefetch(&mut self, offset: u64, len: u64) {
+        self.store.prefetch(offset, len);
+        self.ranges.push(offset..offset + len);
+    }
+
+    fn layout(&self) -> StoreLayout {
+        self.store.layout()
+    }
+}
+
+#[test]
+fn a_driver_behind_wrappers_is_told_of_most_reads_beforehand() {
+    let (pool, reads) = (spillmap_std::pool(16 * MIB).unwrap(), Arc::default());
+    let store = FailingStore::device(512, u64::MAX);
+    let driver = Announced { store, ranges: Vec::new(), reads: Arc::clone(&reads) };
+    let boxed: Box<dyn SpillStore> = Box::new(Exclusive::new(&pool, driver));
+    let spill = Spill::new(&pool, boxed).unwrap();
+    assert_sorts(spilled_sorter(&pool, &spill, 400_000).unwrap(), 400_000);
+    let [unannounced, announced] = reads.each_ref().map(|count| count.load(Ordering::Relaxed));
+    assert!(announced > 4 * unannounced, "{announced} and {unannounced}");
 }

@@ -52,7 +52,7 @@ fn boxed_shared_and_lent_allocators_keep_their_backend() {
     let shared: Arc<dyn Allocator + Send + Sync> = Arc::new(Heap);
     let pools = [
         options().build(Heap),
-        options().build(&Heap),
+        options().build(&Heap as &(dyn Allocator + Send + Sync)),
         options().build(boxed),
         options().build(shared),
         options().build(Arc::new(Heap)),

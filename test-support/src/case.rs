@@ -241,7 +241,7 @@ impl Case {
             folder.check_groupings(&values, &mut Rng::with_seed(self.seed));
             expected.insert(key, folder.fold(&values)?);
         }
-        let Some(&Row { bytes: ref any_value, .. }) = rows.first().copied() else { return Ok(()) };
+        let Some(Row { bytes: any_value, .. }) = rows.first().copied() else { return Ok(()) };
         let padding_state = folder.fold(&[any_value])?;
 
         let builder = Aggregator::builder(pool, spill, Erased(Box::new(combiner)));
@@ -256,8 +256,11 @@ impl Case {
             expected.insert(key, padding_state.clone());
             Ok(())
         })?;
-        let mut groups =
-            if self.seed % 2 == 0 { aggregator.finish() } else { aggregator.finish_sorted() }?;
+        let mut groups = if self.seed.is_multiple_of(2) {
+            aggregator.finish()
+        } else {
+            aggregator.finish_sorted()
+        }?;
         while let Some((key, state)) = groups.next_record()? {
             let wanted = expected.remove(key);
             assert_eq!(Some(state), wanted.as_deref(), "spills changed the state of group {key:?}");

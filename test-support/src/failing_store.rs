@@ -144,6 +144,10 @@ impl SpillStore for FailingStore {
         touched.for_each(drop);
     }
 
+    fn prefetch(&self, offset: u64, len: u64) {
+        self.check(offset, len, 0);
+    }
+
     fn layout(&self) -> StoreLayout {
         let Inner { sector_size, capacity, .. } = *self.0;
         StoreLayout::new().capacity(capacity).sector_size(sector_size).buffer_alignment(sector_size)
