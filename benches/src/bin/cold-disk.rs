@@ -55,6 +55,12 @@ impl SpillStore for ColdStore {
         let written = self.file.write_all_at(bytes, offset);
         written.and_then(|()| self.note(bytes.len())).map_err(store_error)
     }
+
+    fn prefetch(&self, offset: u64, len: u64) {
+        if let len @ Some(_) = std::num::NonZero::new(len) {
+            let _ = fadvise(&self.file, offset, len, Advice::WillNeed);
+        }
+    }
 }
 
 /// Returns the seconds taken, and the rows and the groups.
