@@ -11,7 +11,7 @@ use spillmap_mmap::MappedFile;
 use spillmap_std::{FileStore, Heap, spill_folder};
 use spillmap_test_support::{FailingStore, allocator_suite::Block};
 
-const ROWS: u32 = 50_000;
+const ROWS: u32 = 150_000;
 
 /// Runs `work` on a child's copy of `value`, and gives the parent's back once the child has ended.
 fn in_a_child<T>(value: T, work: impl FnOnce(T)) -> T {
