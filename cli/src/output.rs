@@ -16,6 +16,7 @@ use crate::{
 };
 
 const SUBJECT: &str = "cannot write to standard output";
+const DIGITS_AND_TABS: &[u8; 20] = b"0\t1\t2\t3\t4\t5\t6\t7\t8\t9\t";
 
 pub struct Output<'a> {
     /// Standard output and the number of bytes written to it. It is a plain `File`, since `Stdout`
@@ -80,11 +81,12 @@ impl Printer<'_> {
     }
 
     /// Prints `count`, a tab and `line`.
-    #[inline]
+    #[inline(always)]
     pub fn counted(&mut self, count: u64, line: &[u8]) -> Result<()> {
         match count {
-            // Where there are many lines most counts are small, and a fixed length copies inline.
-            ..10 => self.line([&[b'0' + count as u8, b'\t'], line]),
+            // Where there are many lines, most counts are small. The two bytes come from a table,
+            // since loading them together just after storing them one by one stalls the CPU.
+            ..10 => self.line([&DIGITS_AND_TABS[2 * count as usize..][..2], line]),
             _ => self.line([itoa::Buffer::new().format(count).as_bytes(), b"\t", line]),
         }
     }

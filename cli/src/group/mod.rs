@@ -103,7 +103,7 @@ fn count_in(state: &[u8]) -> Option<u64> {
     state.first_chunk().copied().map(u64::from_le_bytes)
 }
 
-#[inline]
+#[inline(always)]
 fn print_group(printer: &mut Printer, line: &[u8], state: &[u8]) -> Result<()> {
     match count_in(state) {
         Some(count) => printer.counted(count, line),
