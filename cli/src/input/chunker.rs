@@ -79,7 +79,14 @@ impl<'a> Chunker<'a> {
     fn fill(&mut self, buffer: &mut [u8], carry: &mut [u8]) -> io::Result<usize> {
         let mut len = mem::take(&mut self.carry_len);
         buffer[..len].copy_from_slice(&carry[..len]);
-        while len <= self.max_line + SLACK_BYTES {
+        loop {
+            if len > self.max_line + SLACK_BYTES && !self.raw {
+                // Files that hold only a mark leave several at the start of one line.
+                len = remove_marks(&mut buffer[..len]);
+            }
+            if len > self.max_line + SLACK_BYTES {
+                return Err(too_long(self.lines + 1, self.max_line));
+            }
             let space = &mut buffer[len..][..carry.len()];
             let read = self.text.stream.read(space).map(|read| &space[..read])?;
             if let Some(newline) = memrchr(b'\n', read) {
@@ -94,7 +101,6 @@ impl<'a> Chunker<'a> {
             }
             len += read.len();
         }
-        Err(too_long(self.lines + 1, self.max_line))
     }
 
     fn number_of_line_after(&self, start_of_chunk: &[u8]) -> u64 {

@@ -122,6 +122,8 @@ fn a_mark_is_dropped_only_at_the_start_of_a_line_wherever_a_read_stops() {
     let sandbox = Sandbox::with(&[("marks", text.as_bytes()), ("inner", "a\u{feff}b".as_bytes())]);
     let run = sandbox.shell("dd if=marks bs=251 2>&- | spillmap count --sort line --max-line 5");
     run.prints(b"1\t\n60000\tabc\n");
+    let only_marks = Sandbox::with(&[("marks", ("\u{feff}".repeat(100_000) + "a").as_bytes())]);
+    only_marks.run("count --max-line 1 marks").prints(b"1\ta\n");
     sandbox.run("distinct inner").prints("a\u{feff}b\n".as_bytes());
 }
 
