@@ -26,6 +26,7 @@ pub(crate) struct ExternalSort<L> {
     /// How many of the sources are sorted pieces.
     pub(super) pieces: usize,
     pub(super) open: OpenPiece,
+    /// The bytes of all the pieces that have been sorted so far.
     pub(super) load: usize,
     /// For sorting a piece. While it is empty, a buffer of the reserve serves.
     pub(super) scratch: Page,
@@ -55,7 +56,7 @@ impl<L: Layout> ExternalSort<L> {
         [boxes, 2 * Tape::BYTES, sizing.block, readers].iter().sum()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn new(
         pool: &Pool,
         spill: &Spill,
@@ -66,23 +67,24 @@ impl<L: Layout> ExternalSort<L> {
         let runs = Runs::new(pool, spill, sizing.block - block_overhead)?;
         let sources = Sources::new(pool, reader_bytes(sizing.block, sizing.record))?;
         let first_piece_bytes = first_piece_bytes(sizing, block_overhead);
-        let sort = Self {
-            runs,
-            sources,
-            pieces: 0,
-            load: 0,
-            open: OpenPiece::default(),
-            scratch: Page::default(),
-            piece_bytes: first_piece_bytes,
-            first_piece_bytes,
-            merge: None,
-            planner: Planner::NEW,
-            order,
-            block_overhead,
-            pool: pool.clone(),
-            layout: PhantomData,
-        };
-        Boxed::new(pool, sort)
+        Boxed::make(pool, || {
+            Ok(Self {
+                runs,
+                sources,
+                pieces: 0,
+                open: OpenPiece::default(),
+                load: 0,
+                scratch: Page::default(),
+                piece_bytes: first_piece_bytes,
+                first_piece_bytes,
+                merge: None,
+                planner: Planner::NEW,
+                order,
+                block_overhead,
+                pool: pool.clone(),
+                layout: PhantomData,
+            })
+        })
     }
 
     /// Makes the reserve as large as `sizing` says. It may be called between any two calls.

@@ -10,6 +10,7 @@ use crate::{
 /// Sorted rows, of which `page[start..end]` are the next bytes. In a run the last row there may be
 /// cut short: a row can take part in a merge as soon as its key is there.
 #[derive(Default)]
+#[repr(C)] // So that the fields which every row needs share a cache line.
 pub(super) struct Source {
     pub(super) page: Page,
     pub(super) start: usize,

@@ -36,7 +36,7 @@ const LEN_BITS: u32 = 3;
 const COLUMNS: usize = (1 << (u64::BITS - COLUMN_SHIFT)) - 1;
 
 /// A source that has won this often in a row is copied up to its first row that would lose.
-const STREAK: usize = 6;
+const STREAK: usize = 16;
 /// The processor follows only a few streams by itself.
 const PREFETCH_BYTES: usize = 192;
 
@@ -80,11 +80,20 @@ fn offset_value_code(key: &[u8], shared: usize, source: usize) -> u64 {
     if column >= COLUMNS {
         return UNKNOWN;
     }
+    select_unpredictable(shared == key.len(), source as u64, column_code(key, column))
+}
+
+/// The code of `key`, if `column` is the first in which it differs from the key that it lost to.
+#[inline(always)]
+fn column_code(key: &[u8], column: usize) -> u64 {
     let start = column * COLUMN_BYTES;
-    let bytes = word_at(key, start) >> (64 - 8 * COLUMN_BYTES);
     let len = (key.len() - start).min(COLUMN_BYTES) as u64;
-    let code = ((COLUMNS - column) as u64) << COLUMN_SHIFT | bytes << LEN_BITS | len;
-    select_unpredictable(shared == key.len(), source as u64, code)
+    ((COLUMNS - column) as u64) << COLUMN_SHIFT | column_bytes(key, start) << LEN_BITS | len
+}
+
+#[inline(always)]
+fn column_bytes(key: &[u8], start: usize) -> u64 {
+    word_at(key, start) >> (64 - 8 * COLUMN_BYTES)
 }
 
 /// A merge's tree and its sources, borrowed for a while.
@@ -160,6 +169,7 @@ fn copy_by_partial_codes<L: Layout>(
     {
         winner.code = match order.custom() {
             Some(_) => UNKNOWN,
+            None if column_bytes(key, 0) != column_bytes(next, 0) => column_code(next, 0),
             None => offset_value_code(next, shared_len(key, next, 0), winner.source),
         };
         prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES));

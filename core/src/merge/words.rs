@@ -59,7 +59,7 @@ impl WordFormat {
     ) {
         // The nested groups of ties: where each ends, and how many bytes it is sorted by.
         let mut groups = heapless::Vec::<(usize, usize), LEVELS>::new();
-        let depth = self.load(words, keys, 0);
+        let Some(depth) = self.load(words, keys, 0) else { return };
         sort(words);
         let _fits = groups.push((words.len(), depth));
         let mut start = 0;
@@ -71,12 +71,12 @@ impl WordFormat {
             };
             let (first, end) = (start + ties.start, start + ties.end);
             let ties = &mut words[first..end];
+            start = end;
             if groups.is_full() {
                 let rest = |word| (&keys.key(self.address(word))[depth..], word);
                 quicksort::sort(ties, |a, b| rest(a) < rest(b));
-                start = end;
-            } else {
-                let _fits = groups.push((end, self.load(ties, keys, depth)));
+            } else if let Some(depth) = self.load(ties, keys, depth) {
+                let _fits = groups.push((end, depth));
                 sort(ties);
                 start = first;
             }
@@ -94,16 +94,20 @@ impl WordFormat {
     }
 
     /// Gives words whose keys agree before `depth` the first bytes in which those may differ.
-    /// Returns the depth after these bytes.
+    /// Returns the depth after these bytes, or `None` if the keys are all equal.
     #[inline(always)]
-    fn load(self, words: &mut [u64], keys: &impl Keys, mut depth: usize) -> usize {
+    fn load(self, words: &mut [u64], keys: &impl Keys, mut depth: usize) -> Option<usize> {
         let mut others = words.iter().map(|&word| keys.key(self.address(word)));
         let first = others.next().unwrap_or_default();
-        let mut shared = first.len();
+        let (mut shared, mut longest) = (first.len(), first.len());
         while shared > depth
             && let Some(other) = others.next()
         {
             shared = shared.min(shared_len(first, other, depth));
+            longest = longest.max(other.len());
+        }
+        if shared == longest && shared > depth {
+            return None;
         }
         depth = shared;
 
@@ -117,6 +121,6 @@ impl WordFormat {
             let left = (key.len() - depth).min(self.key_bytes + 1) as u64;
             words[position] = bytes | left << self.address_bits | address;
         }
-        depth + self.key_bytes
+        Some(depth + self.key_bytes)
     }
 }
