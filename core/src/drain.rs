@@ -171,15 +171,15 @@ impl Drain {
 impl Unread {
     /// Takes the buffers for spilling, as soon as the pool has room: a reclaim cannot take any.
     fn prepare_to_spill(&mut self) {
-        if let (None, Some(records)) = (&self.overflow, &self.records)
-            && self.next_page < records.pages.page_count()
-        {
-            let Self { pool, spill, .. } = self;
-            let first = Sizing::under(pool.limit(), spill, Some(records.largest()));
-            // Larger blocks are faster, but the first size may be all that there is room for.
-            let sizings = [first.for_load(pool.held() / 4, pool.share()), Some(first)];
-            let make = |sizing| pool.as_reserve(|| Overflow::new(pool, spill, sizing)).ok();
-            self.overflow = sizings.iter().flatten().find_map(make);
+        let Self { records: Some(records), overflow, next_page, pool, spill } = self else {
+            return;
+        };
+        // Larger blocks are faster, but the smallest may be all that there is room for.
+        for load_bytes in [pool.held() / 4, 0] {
+            if overflow.is_none() && *next_page < records.pages.page_count() {
+                let sizing = Overflow::sizing(pool, spill, records.largest(), load_bytes);
+                *overflow = pool.as_reserve(|| Overflow::new(pool, spill, &sizing)).ok();
+            }
         }
     }
 
@@ -242,6 +242,12 @@ impl Spillable for Unread {
 }
 
 impl Overflow {
+    #[inline(never)] // Keeps its frame off the stack during the request.
+    fn sizing(pool: &Pool, spill: &Spill, largest_record: usize, load_bytes: usize) -> Sizing {
+        let first = Sizing::under(pool.limit(), spill, Some(largest_record));
+        first.for_load(load_bytes, pool.share()).unwrap_or(first)
+    }
+
     fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
         let reserve =
             [size_of::<Self>(), Tape::BYTES, sizing.coder_bytes, sizing.block, sizing.buffer_bytes];

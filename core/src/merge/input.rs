@@ -68,9 +68,9 @@ impl<L: Layout> ExternalSort<L> {
                 true => self.sources.idle_buffer(),
                 false => &mut self.scratch,
             };
-            let sorted = self.open.close::<L>(scratch, &self.order);
-            self.load = self.load.saturating_add(sorted.end);
-            mem::swap(sorted, &mut self.sources[self.pieces]);
+            self.open.sort::<L>(scratch, &self.order);
+            self.open.close(&mut self.sources[self.pieces]);
+            self.load = self.load.saturating_add(self.sources[self.pieces].end);
             self.pieces += 1;
         }
         true

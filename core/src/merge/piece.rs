@@ -63,6 +63,7 @@ pub(super) struct OpenPiece {
 impl OpenPiece {
     /// Starts a piece of up to `bytes`. If the first row is longer it is the only one, which needs
     /// no sorting, and so no scratch space.
+    #[inline(never)]
     pub(super) fn start<L: Layout>(
         &mut self,
         page: Page,
@@ -73,7 +74,9 @@ impl OpenPiece {
         let bytes = bytes.min(page.len());
         self.limit = bytes.max(first_row_bytes);
         self.max_rows = if first_row_bytes > bytes { 1 } else { max_rows::<L>(bytes) };
-        self.source = Source::new(page, is_reserve);
+        let source = &mut self.source;
+        (source.page, source.is_reserve) = (page, is_reserve);
+        (source.start, source.end, source.longest_key) = (0, 0, 0);
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -128,14 +131,21 @@ impl OpenPiece {
         count
     }
 
-    /// Sorts the rows in place, and returns them. The caller must leave an empty source there.
     #[inline(never)]
-    pub(super) fn close<L: Layout>(&mut self, scratch: &mut [u8], order: &Order) -> &mut Source {
+    pub(super) fn sort<L: Layout>(&mut self, scratch: &mut [u8], order: &Order) {
         if self.rows > 1 {
             sort::<L>(&mut self.source.page[..self.source.end], self.rows, scratch, order);
         }
-        (self.limit, self.rows, self.max_rows, self.has_waited) = (0, 0, 0, false);
-        &mut self.source
+    }
+
+    /// Moves the sorted rows to `place`, which is an empty source.
+    #[inline(never)]
+    pub(super) fn close(&mut self, place: &mut Source) {
+        debug_assert!(place.page.is_empty());
+        mem::swap(place, &mut self.source);
+        place.rows = mem::take(&mut self.rows);
+        (self.limit, self.max_rows, self.has_waited) = (0, 0, false);
+        self.source.end = 0;
     }
 }
 
