@@ -128,4 +128,4 @@ pub use memory::{
 pub use memory::{IntoAllocator, set_backend_finder};
 pub use operator::Step;
 pub use serializer::SerializerManager;
-pub use sort::{Sorted, Sorter, SorterBuilder};
+pub use sort::{ByKey, KeyValues, Sorted, Sorter, SorterBuilder};

@@ -28,8 +28,12 @@ pub struct Task {
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
 pub enum Kind {
-    /// With a number, the cursor takes steps of so many bytes.
-    Sorter(Order, Widths, Option<u16>),
+    Sorter {
+        order: Order,
+        widths: Widths,
+        step_bytes: Option<u16>,
+        limit: Option<u16>,
+    },
     /// It has a fixed-width layout if it has a number for the width.
     Aggregator {
         fold: Fold,
@@ -128,10 +132,11 @@ impl Task {
                     Some(width) => aggregator_model::check_fixed(pool, spill, options, width, &ops),
                 }
             }
-            Kind::Sorter(order, widths, step_bytes) => {
+            Kind::Sorter { order, widths, step_bytes, limit } => {
                 let options = sorter_model::Options { order, max_record_bytes, widths };
                 let mut ops = sorter_ops(actions);
                 ops.extend(step_bytes.map(|bytes| sorter_model::Op::Steps(bytes.into())));
+                ops.extend(limit.map(|records| sorter_model::Op::Limit(records.into())));
                 sorter_model::check(pool, spill, options, &ops)
             }
             Kind::Join(kind) => {

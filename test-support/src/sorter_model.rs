@@ -66,6 +66,8 @@ pub enum Op {
     Later(usize, Rival),
     /// The cursor takes steps of this many bytes, each of which counts as a record for `Later`.
     Steps(usize),
+    /// The sorter keeps only this many records, wherever this is in the list. The first one counts.
+    Limit(u64),
 }
 
 /// The options of the sorter.
@@ -101,6 +103,7 @@ pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result
         }};
     }
     let builder = Sorter::builder(pool, spill).max_record_bytes(options.max_record_bytes);
+    let builder = limit_of(ops).into_iter().fold(builder, |builder, limit| builder.limit(limit));
     let result = match options.widths {
         Widths::Variable => run!(builder),
         Widths::Key1 => run!(builder.fixed_width::<1, 0>()),
@@ -109,6 +112,10 @@ pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result
         Widths::Key32Value41 => run!(builder.fixed_width::<32, 41>()),
     };
     result.inspect_err(crate::assert_is_from_store)
+}
+
+fn limit_of(ops: &[Op]) -> Option<u64> {
+    ops.iter().find_map(|op| if let Op::Limit(records) = *op { Some(records) } else { None })
 }
 
 /// `rows` awkward rows for `options`, pushed in every way, often with rivals.
@@ -134,6 +141,9 @@ pub fn random_ops(seed: u64, rows: usize, options: Options) -> Vec<Op> {
     }
     for _ in 0..random.usize(..4) {
         ops.push(Op::Later(random.usize(..=rows / 2), Rival::random(random)));
+    }
+    if seed % 5 == 4 {
+        ops.push(Op::Limit(random.u64(..=rows as u64) >> random.u32(..8)));
     }
     ops
 }
@@ -239,9 +249,10 @@ impl<S: Subject> Driver<'_, S> {
                 Op::Now(rival) => self.rivals.act(rival),
                 Op::Later(records, rival) => self.rivals.plan(records, rival),
                 Op::Steps(bytes) => self.step_bytes = Some(bytes),
+                Op::Limit(_) => {}
             }
         }
-        self.read()
+        self.read(limit_of(ops))
     }
 
     fn queue(&mut self, mut key: Vec<u8>, mut value: Vec<u8>) {
@@ -306,9 +317,10 @@ impl<S: Subject> Driver<'_, S> {
         Ok(())
     }
 
-    fn read(self) -> Result<(), Error> {
+    fn read(self, limit: Option<u64>) -> Result<(), Error> {
         let Self { sorter, options, mut model, mut rivals, step_bytes, .. } = self;
         model.sort_by(|a, b| options.order.compare(&a.0, &b.0));
+        model.truncate(limit.map_or(usize::MAX, |limit| limit as usize));
         let (mut cursor, mut position, mut ends) = (sorter.finish()?, 0, 0);
         let mut take_turn = |cursor: &mut S::Cursor, turn| {
             while let Some(bytes) = step_bytes

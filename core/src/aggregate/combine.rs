@@ -214,6 +214,10 @@ impl Combiner for Distinct {
 
 /// A combiner whose values are already states, from an associative function that merges two.
 ///
+/// A state is one record, so a list that is built this way fails once it outgrows
+/// `max_record_bytes`. For lists of any length use [`Sorted::by_key`](crate::Sorted::by_key), as
+/// `std-backend/examples/inverted_index.rs` does.
+///
 /// ```
 /// let concatenate = spillmap::combine::merge_with(|state, later| state.extend(later));
 /// # let _: &dyn spillmap::combine::Combiner = &concatenate;

@@ -88,6 +88,11 @@ impl<L: Layout> FrameBuffer<L> {
         Some((frame, self.len() - rest.len()))
     }
 
+    /// Drops the frames from `offset` on.
+    pub(crate) fn truncate(&mut self, offset: usize) {
+        self.end = self.start + offset;
+    }
+
     /// Pops the frames before `offset`.
     pub(crate) fn skip(&mut self, offset: usize) {
         self.start += offset;

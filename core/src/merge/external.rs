@@ -11,7 +11,7 @@ use super::{
     sources::Sources,
 };
 use crate::{
-    block::{Coder, Frame, Layout, RunStack, Spill, Tape},
+    block::{Coder, Frame, Layout, RunStack, Spill, Tape, Top},
     error::Result,
     memory::{Boxed, Page, Pool, Request},
     operator::{Budget, Sizing},
@@ -141,6 +141,15 @@ impl<L: Layout> ExternalSort<L> {
             self.start_spill(excess);
         }
         Ok(self.merge.is_some())
+    }
+
+    /// Drops the rows that have not been read.
+    #[inline(never)]
+    pub(crate) fn clear(&mut self) {
+        (self.merge, self.pieces) = (None, 0);
+        self.runs.stacks.iter_mut().for_each(|stack| stack.top = Top::default());
+        self.runs.free_popped();
+        self.free_for_input();
     }
 
     pub(super) fn free_kept_pages(&mut self) {

@@ -22,6 +22,7 @@
 //! | `piece`, `words`, `radix`, `quicksort` | Sorting a piece |
 //! | `plan`, `merger`, `tournament` | Choosing a merge, moving its rows, and finding the least |
 //! | `source`, `sources`, `runs` | A merge's inputs, and the runs on the store |
+//! | `limit` | Keeping only the first rows |
 //! | `table` | Sorting a map in place, for a sorter that takes one over |
 //!
 //! # Giving memory back
@@ -46,6 +47,7 @@
 
 mod external;
 mod input;
+mod limit;
 mod merger;
 mod order;
 mod output;
@@ -61,5 +63,6 @@ mod tournament;
 mod words;
 
 pub(crate) use external::ExternalSort;
+pub(crate) use limit::Limit;
 pub(crate) use order::Order;
 pub(crate) use table::SortedTable;

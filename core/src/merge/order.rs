@@ -3,7 +3,7 @@
 use core::cmp::Ordering;
 
 use crate::{
-    bytes::array_at,
+    bytes::{array_at, equal},
     error::Result,
     memory::{Pool, Shared},
 };
@@ -20,6 +20,11 @@ impl Order {
         compare: impl Fn(&[u8], &[u8]) -> Ordering + Send + Sync + 'static,
     ) -> Result<Self> {
         Ok(Self(Some(Shared::new(compare, pool)?.project(|compare| compare as &Compare))))
+    }
+
+    #[inline]
+    pub(crate) fn are_equal(&self, a: &[u8], b: &[u8]) -> bool {
+        self.custom().map_or_else(|| equal(a, b), |compare| compare(a, b).is_eq())
     }
 
     /// The user's comparison, if there is one.

@@ -79,6 +79,19 @@ impl OpenPiece {
         (source.start, source.end, source.longest_key) = (0, 0, 0);
     }
 
+    /// Starts a piece of up to `bytes` in the page of `old`, with the rows that it has left.
+    #[inline(never)]
+    pub(super) fn reopen<L: Layout>(&mut self, old: &mut Source, bytes: usize) {
+        let rows = mem::take(&mut old.start)..mem::take(&mut old.end);
+        old.page.copy_within(rows.clone(), 0);
+        let packed = Packed::<L>::new(&old.page[..rows.len()]);
+        let (count, first_row_bytes) = (packed.iter().count(), packed.head(0).1);
+        let (page, is_reserve) = (mem::take(&mut old.page), mem::take(&mut old.is_reserve));
+        self.start::<L>(page, is_reserve, bytes, first_row_bytes);
+        (self.source.end, self.source.longest_key) = (rows.len(), old.longest_key);
+        self.rows = count;
+    }
+
     pub(super) fn is_open(&self) -> bool {
         self.max_rows > 0
     }

@@ -16,6 +16,8 @@ pub(super) struct Source {
     pub(super) start: usize,
     pub(super) end: usize,
     pub(super) longest_key: usize,
+    /// How many rows a piece had when it was sorted.
+    pub(super) rows: usize,
     /// Whether `page` is one of the reserve's, and goes back there.
     pub(super) is_reserve: bool,
     /// The stack that the run is from.

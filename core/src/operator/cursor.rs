@@ -104,6 +104,15 @@ impl<T: Produce> Cursor<T> {
         Ok(self.results.frames.pop().map(|frame| (frame.key, frame.value)))
     }
 
+    /// The key that `next_record` would give.
+    #[inline(always)]
+    pub(crate) fn peek_key(&mut self) -> Result<Option<&[u8]>> {
+        if self.results.frames.is_empty() {
+            self.refill()?;
+        }
+        Ok(self.results.frames.peek().map(|frame| frame.key))
+    }
+
     pub(crate) fn failed_key(&self) -> Option<&[u8]> {
         self.results.failed_key.map(|len| self.results.frames.kept_aside(len))
     }

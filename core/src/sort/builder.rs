@@ -23,7 +23,7 @@ impl Sorter {
 
     /// Starts the options of a sorter.
     pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill) -> SorterBuilder<'a> {
-        let options = Options { pool, spill, name: "sorter", max_record_bytes: None };
+        let options = Options { pool, spill, name: "sorter", max_record_bytes: None, limit: None };
         SorterBuilder { options, order: None, layout: PhantomData }
     }
 }
@@ -42,6 +42,7 @@ struct Options<'a> {
     spill: &'a Spill,
     name: &'static str,
     max_record_bytes: Option<usize>,
+    limit: Option<u64>,
 }
 
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
@@ -60,6 +61,26 @@ where
     /// the reserve then grows with the longest record so far.
     pub fn max_record_bytes(mut self, bytes: usize) -> Self {
         self.options.max_record_bytes = Some(bytes);
+        self
+    }
+
+    /// Keeps only the first `records` of the order. Most of the others are dropped as they come, and
+    /// nothing is spilled if there is memory for the first and about a quarter as many more.
+    ///
+    /// ```
+    /// let pool = spillmap_std::pool(1 << 20)?;
+    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let mut sorter = spillmap::Sorter::builder(&pool, &spill).limit(1).build()?;
+    /// sorter.push_batch((0..500_000u32).map(|number| ((!number).to_be_bytes(), b"")))?;
+    ///
+    /// let mut largest = sorter.finish()?;
+    /// assert_eq!(largest.next_record()?.unwrap().0, (!499_999u32).to_be_bytes());
+    /// assert_eq!((largest.next_record()?, spill.bytes_written()), (None, 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "top_k")]
+    pub fn limit(mut self, records: u64) -> Self {
+        self.options.limit = Some(records);
         self
     }
 
@@ -103,13 +124,15 @@ where
     /// [`PoolTooSmall`](crate::Error::PoolTooSmall), [`BadOption`](crate::Error::BadOption), or
     /// the pool's refusal of the reserve.
     pub fn build(self) -> Result<Sorter<L>> {
-        let Options { pool, spill, name, max_record_bytes } = self.options;
+        let Options { pool, spill, name, max_record_bytes, limit } = self.options;
         let max_record = L::WIDTHS.map(|(key, value)| key + value).or(max_record_bytes);
-        let reserve = |sizing: &Sizing| Sorting::<L>::reserve(sizing) + size_of::<F>();
+        let reserve = |sizing: &Sizing| Sorting::<L>::reserve(sizing, limit) + size_of::<F>();
         let sizing = Sizing::admit(pool, spill, max_record, reserve)?;
         let order = self.order.map_or(Ok(Order::default()), |compare| Order::by(pool, compare))?;
-        let make = |own: &Pool| Sorting::new(own, spill, &sizing, order.clone());
-        Ok(Sorter { operator: Operator::new(pool, name, Sorting::<L>::reserve(&sizing), make)? })
+        let make = |own: &Pool| Sorting::new(own, spill, &sizing, order.clone(), limit);
+        Ok(Sorter {
+            operator: Operator::new(pool, name, Sorting::<L>::reserve(&sizing, limit), make)?,
+        })
     }
 }
 

@@ -12,10 +12,12 @@
 //! While there is a map, the sort has no rows in memory. While one is read, the sort is empty.
 
 mod builder;
+mod by_key;
 mod sorted;
 mod sorter;
 mod sorting;
 
 pub use builder::SorterBuilder;
+pub use by_key::{ByKey, KeyValues};
 pub use sorted::Sorted;
 pub use sorter::Sorter;

@@ -129,10 +129,14 @@ impl<const KEY: usize, const VALUE: usize> Sorter<Fixed<KEY, VALUE>> {
         self.operator.feed_batch(|sorting, applied| {
             check_width(values.len(), keys.len()).map_err(Failure::Refusal)?;
             while *applied < keys.len() {
-                // This one starts a piece if need be, and the rest of the piece is filled at once.
+                // This one starts a piece if need be. Then all that need no work are passed at once.
                 sorting.push(Frame::new(&keys[*applied], &values[*applied]))?;
                 *applied += 1;
-                *applied += sorting.sort.try_push_columns((&keys[*applied..], &values[*applied..]));
+                let (keys, values) = (&keys[*applied..], &values[*applied..]);
+                *applied += match sorting.limit {
+                    Some(_) => keys.iter().take_while(|key| sorting.excludes(&key[..])).count(),
+                    None => sorting.sort.try_push_columns((keys, values)),
+                };
             }
             Ok(())
         })

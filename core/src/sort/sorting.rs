@@ -5,8 +5,8 @@ use core::task::Waker;
 use crate::{
     block::{Coder, Frame, Layout, Spill},
     error::{Failure, Result},
-    memory::{Boxed, Pool, Request},
-    merge::{ExternalSort, Order, SortedTable},
+    memory::{Boxed, Page, Pool, Request},
+    merge::{ExternalSort, Limit, Order, SortedTable},
     operator::{Budget, Enlarge, Operator, Produce, Results, Sizing, Spillable, Step},
 };
 
@@ -15,24 +15,35 @@ pub(super) struct Sorting<L> {
     coder: Boxed<Coder>,
     /// The records of the last map that was pushed, until they have been spilled or read.
     pub(super) map: Boxed<Option<SortedTable>>,
+    pub(super) limit: Option<Limit>,
+    is_finished: bool,
     results: Results<L>,
     sizing: Boxed<Sizing>,
     pool: Pool,
 }
 
 impl<L: Layout> Sorting<L> {
-    pub(super) fn reserve(sizing: &Sizing) -> usize {
+    pub(super) fn reserve(sizing: &Sizing, limit: Option<u64>) -> usize {
         let boxes = size_of::<Coder>() + size_of::<Option<SortedTable>>() + size_of::<Sizing>();
         let (sort, results) = (ExternalSort::<L>::reserve(sizing), Results::<L>::reserve(sizing));
-        [Operator::<Self>::BYTES, boxes, sort, sizing.coder_bytes, results].iter().sum()
+        let cutoff = limit.map_or(0, |_| sizing.record);
+        [Operator::<Self>::BYTES, boxes, sort, sizing.coder_bytes, results, cutoff].iter().sum()
     }
 
     #[inline]
-    pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing, order: Order) -> Result<Self> {
+    pub(super) fn new(
+        pool: &Pool,
+        spill: &Spill,
+        sizing: &Sizing,
+        order: Order,
+        limit: Option<u64>,
+    ) -> Result<Self> {
         Ok(Self {
             sort: ExternalSort::new(pool, spill, sizing, order)?,
             coder: Boxed::make(pool, || sizing.coder(pool, spill))?,
             map: Boxed::make(pool, || Ok(None))?,
+            limit: limit.map(|rows| Limit::new(pool, rows, sizing.record)).transpose()?,
+            is_finished: false,
             results: Results::new(pool, sizing)?,
             sizing: Boxed::make(pool, || Ok(*sizing))?,
             pool: pool.clone(),
@@ -43,17 +54,30 @@ impl<L: Layout> Sorting<L> {
     pub(super) fn push(&mut self, row: Frame<'_>) -> Result<(), Failure> {
         L::check_widths(row.key, row.value).map_err(Failure::Refusal)?;
         self.admit_record(row.record_bytes())?;
-        if !self.sort.try_push(row) {
+        if !self.excludes(row.key) && !self.sort.try_push(row) {
             self.push_to_new_piece(row)?;
         }
         Ok(())
     }
 
+    #[inline(always)]
+    pub(super) fn excludes(&self, key: &[u8]) -> bool {
+        self.limit.as_ref().is_some_and(|limit| limit.excludes(key, &self.sort.order))
+    }
+
     #[cold]
     fn push_to_new_piece(&mut self, row: Frame<'_>) -> Result<()> {
         self.spill_map()?;
+        self.prune(false);
         self.adapt_to_load(self.sort.load());
         self.sort.push(row, &mut self.coder, &mut { Budget::UNLIMITED }).map(drop)
+    }
+
+    #[inline(always)]
+    fn prune(&mut self, is_memory_wanted: bool) {
+        if let Some(limit) = self.limit.as_mut().filter(|_| !self.is_finished) {
+            limit.prune(&mut self.sort, is_memory_wanted);
+        }
     }
 
     /// Makes ready for a map of `bytes`, whose longest record has `record_bytes`.
@@ -77,8 +101,19 @@ impl<L: Layout> Sorting<L> {
 
     /// Ends the input.
     pub(super) fn finish(&mut self) -> Result<()> {
+        self.is_finished = true;
         self.sort.close_piece(&mut { Budget::UNLIMITED });
         if self.sort.is_empty() { Ok(()) } else { self.spill_map() }
+    }
+
+    /// Adds a page for any of its keys to the reserve. If the pool is short, it makes room itself.
+    pub(super) fn page_for_key(&mut self) -> Result<Page, Failure> {
+        let (pool, bytes) = (self.pool.clone(), self.sizing.record);
+        let take = |request| pool.as_reserve(|| Page::new(&pool, bytes, request));
+        take(Request::Optional).or_else(|_| {
+            self.give_up(bytes)?;
+            take(Request::Required).map_err(Failure::Refusal)
+        })
     }
 
     /// Returns `true` once the map's last record is in the results.
@@ -108,14 +143,21 @@ impl<L: Layout> Produce for Sorting<L> {
             true => self.read_map(budget)?,
             false => self.sort.read(&mut self.results.frames, &mut self.coder, budget)?,
         };
+        if self.limit.as_mut().is_some_and(|limit| limit.cut(&mut self.results.frames)) {
+            *self.map = None;
+            self.sort.clear();
+            return Ok(Step::Ready);
+        }
         Ok(if has_ended { Step::Ready } else { Step::Working })
     }
 }
 
 impl<L: Layout> Spillable for Sorting<L> {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
+        let goal = self.pool.held().saturating_sub(bytes);
         self.spill_map()?;
-        self.sort.give_up(bytes, &mut self.coder)
+        self.prune(true);
+        self.sort.give_up(self.pool.held().saturating_sub(goal), &mut self.coder)
     }
 }
 
@@ -131,6 +173,9 @@ impl<L: Layout> Enlarge for Sorting<L> {
 
     fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
         self.results.frames.grow(&self.pool, sizing.buffer_bytes, request)?;
+        if let Some(limit) = &mut self.limit {
+            limit.key.grow(&self.pool, sizing.record, request)?;
+        }
         self.sort.grow(sizing, request)?;
         self.coder.grow(&self.pool, sizing.block, request)
     }

@@ -210,6 +210,55 @@ fn a_record_of_the_wrong_width_is_refused_alone() {
     assert_eq!(sorted.next_columns(), Ok(None));
 }
 
+#[test]
+fn the_first_records_are_kept_without_a_spill_if_they_fit() {
+    const RECORDS: u32 = 400_000;
+    let orders: [fn(u32) -> u32; 3] =
+        [|row| row.wrapping_mul(0x9e37_79b9), |row| !row, |row| row % 9];
+    // The largest is two thirds of the pool.
+    for (limit, key_of) in [0, 10, 5000, 70_000].into_iter().flat_map(|n| orders.map(|f| (n, f))) {
+        let rig = Rig::new(MIB);
+        let mut sorter = Sorter::builder(&rig.pool, &rig.spill).limit(limit).build().unwrap();
+        let rows = (0..RECORDS).map(|row| (key_of(row).to_be_bytes(), row.to_be_bytes()));
+        sorter.push_batch(rows.clone()).unwrap();
+        let mut expected: Vec<_> = rows.collect();
+        expected.sort_unstable();
+
+        let mut sorted = sorter.finish().unwrap();
+        for (key, value) in &expected[..limit as usize] {
+            assert_eq!(sorted.next_record(), Ok(Some((&key[..], &value[..]))));
+        }
+        assert_eq!(sorted.next_record(), Ok(None));
+        assert_eq!((rig.spill.bytes_written(), rig.pool.reclaim(usize::MAX)), (0, 0), "{limit}");
+    }
+}
+
+#[test]
+fn a_key_comes_once_with_more_values_than_memory_holds() {
+    const ROWS: u32 = 200_000;
+    let rig = Rig::new(256 * KIB);
+    let by_first_byte = |a: &[u8], b: &[u8]| a.first().cmp(&b.first());
+    let mut sorter = Sorter::builder(&rig.pool, &rig.spill).order(by_first_byte).build().unwrap();
+    let keys = ["c1", "", "b", "c2", "a"];
+    sorter.push_batch((0..ROWS).map(|row| (keys[row as usize % 5], row.to_be_bytes()))).unwrap();
+
+    let mut by_key = sorter.finish().unwrap().by_key().unwrap();
+    // Each key, its rows' places among five, and how many of its values are read.
+    let all = usize::MAX;
+    for (expected, places, read) in
+        [("", &[1][..], 9), ("a", &[4], 0), ("b", &[2], all), ("c1", &[0, 3], all)]
+    {
+        let (key, mut values) = by_key.next_key().unwrap().unwrap();
+        rig.pool.reclaim(usize::MAX);
+        let rows = (0..ROWS).filter(|row| places.contains(&(row % 5))).map(Some);
+        for row in rows.chain([None, None]).take(read) {
+            assert_eq!(values.next_value().unwrap().map(number), row);
+        }
+        assert_eq!(key, expected.as_bytes());
+    }
+    assert!(by_key.next_key().unwrap().is_none() && by_key.next_key().unwrap().is_none());
+}
+
 /// Decides the order while it is asked, so that every pivot is among the least, as in McIlroy's
 /// "A Killer Adversary for Quicksort". Its answers are consistent.
 struct Adversary {
