@@ -27,6 +27,7 @@ const _: () = {
     sent::<Groups<Count>>();
     sent::<Sorter>();
     sent::<Sorted>();
+    sent::<spillmap::ByKey<spillmap::Fixed<8, 8>>>();
     sent::<Join>();
     sent::<Probe>();
     sent::<Remaining>();

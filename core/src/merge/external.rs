@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 use super::{
     merger::Merge,
     order::Order,
-    piece::{OpenPiece, bytes_for_scratch},
+    piece::{OpenPiece, SCRATCH_PER_BYTE},
     plan::{MIN_FAN_IN, Plan, Planner},
     runs::Runs,
     sources::Sources,
@@ -51,8 +51,7 @@ pub(super) fn reader_bytes(block: usize, key: usize) -> usize {
 impl<L: Layout> ExternalSort<L> {
     pub(crate) fn reserve(sizing: &Sizing) -> usize {
         let boxes = size_of::<Self>() + size_of::<Runs>() + size_of::<Sources>();
-        let readers =
-            MIN_FAN_IN * (Sources::BYTES_EACH + reader_bytes(sizing.block, sizing.record));
+        let readers = MIN_FAN_IN * (Sources::BYTES_EACH + buffer_bytes(sizing));
         [boxes, 2 * Tape::BYTES, sizing.block, readers].iter().sum()
     }
 
@@ -65,7 +64,7 @@ impl<L: Layout> ExternalSort<L> {
     ) -> Result<Boxed<Self>> {
         let block_overhead = spill.codec().overhead();
         let runs = Runs::new(pool, spill, sizing.block - block_overhead)?;
-        let sources = Sources::new(pool, reader_bytes(sizing.block, sizing.record))?;
+        let sources = Sources::new(pool, buffer_bytes(sizing))?;
         let first_piece_bytes = first_piece_bytes(sizing, block_overhead);
         Boxed::make(pool, || {
             Ok(Self {
@@ -89,7 +88,7 @@ impl<L: Layout> ExternalSort<L> {
 
     /// Makes the reserve as large as `sizing` says. It may be called between any two calls.
     pub(crate) fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()> {
-        let (pool, bytes) = (&self.pool, reader_bytes(sizing.block, sizing.record));
+        let (pool, bytes) = (&self.pool, buffer_bytes(sizing));
         let mut buffers = self.sources.reserve_pages().chain(self.open.reserve_page());
         buffers.try_for_each(|page| page.grow(pool, bytes, request))?;
         // Last, since the readers must hold the blocks that are written through it.
@@ -167,8 +166,13 @@ impl<L: Layout> ExternalSort<L> {
     }
 }
 
-/// A piece that a buffer of the reserve is scratch space for, and that is spilled as one block.
+/// A buffer of the reserve reads any run, and is scratch space for a piece of at least a sector.
+fn buffer_bytes(sizing: &Sizing) -> usize {
+    reader_bytes(sizing.block, sizing.record).max(SCRATCH_PER_BYTE * sizing.min_block)
+}
+
+/// A piece that the reserve can sort. Its run is one block of whole sectors, with no padding.
 fn first_piece_bytes(sizing: &Sizing, block_overhead: usize) -> usize {
-    let sortable = bytes_for_scratch(reader_bytes(sizing.block, sizing.record));
-    sortable.min(sizing.block - block_overhead - RunStack::LINK_BYTES)
+    let bytes = (buffer_bytes(sizing) / SCRATCH_PER_BYTE).min(sizing.block);
+    bytes - bytes % sizing.min_block - block_overhead - RunStack::LINK_BYTES
 }

@@ -25,6 +25,8 @@ pub(super) const MAX_PIECE_BYTES: usize = 512 << 10;
 const FORMAT: WordFormat = WordFormat::new(MAX_PIECE_BYTES.ilog2());
 /// A piece has at most one row for this many bytes, which bounds the words of its sort.
 const MIN_ROW_BYTES: usize = size_of::<u64>();
+/// In no layout is [`scratch_bytes`] more than this many times a piece.
+pub(super) const SCRATCH_PER_BYTE: usize = 3;
 
 /// The most rows in a piece of `bytes`.
 fn max_rows<L: Layout>(bytes: usize) -> usize {
@@ -37,11 +39,6 @@ fn max_rows<L: Layout>(bytes: usize) -> usize {
 pub(super) fn scratch_bytes<L: Layout>(bytes: usize) -> usize {
     let rows = max_rows::<L>(bytes);
     rows * size_of::<u64>() + counter_bytes(rows) + bytes
-}
-
-/// The bytes of a piece, in any layout, that `scratch` bytes are enough for.
-pub(super) fn bytes_for_scratch(scratch: usize) -> usize {
-    scratch / 3
 }
 
 fn counter_bytes(rows: usize) -> usize {

@@ -44,7 +44,9 @@ fn aggregator(siblings: usize, hashes: Option<u8>, sorted: u8) -> Subject {
 fn sorter(order: Order, widths: Widths, before_merging: Rival) -> Subject {
     use sorter_model::{Op, Options};
     let mut ops = Vec::new();
-    for (number, (key, value)) in rows() {
+    // Narrow rows need to be more, in order to fill as many blocks.
+    let times = if widths == Widths::Key8Value8 { 3 } else { 1 };
+    for (number, (key, value)) in (0..times).flat_map(|_| rows()) {
         ops.push(Op::Row(key, value));
         match number % 200 {
             50 => ops.push(Op::PushMap),

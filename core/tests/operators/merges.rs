@@ -9,8 +9,8 @@ use std::{
     task::Waker,
 };
 
-use spillmap::{Aggregator, Error, Sorter, Step, combine::merge_with};
-use spillmap_test_support::{Rig, Rival, Rivals};
+use spillmap::{Aggregator, Error, Pool, Sorter, Spill, Step, combine::merge_with};
+use spillmap_test_support::{FailingStore, Plan, Rig, Rival, Rivals};
 
 use crate::common::*;
 
@@ -199,4 +199,55 @@ fn a_sorter_starts_small_and_enlarges_its_reserve_for_a_long_record() {
     rivals.act(Rival::TakeAll);
     sorter.push_batch(rows(10..1000)).unwrap();
     read!(sorter.finish().unwrap(), 1001, MIB, || {});
+}
+
+#[test]
+fn runs_fill_their_sectors_with_no_memory_to_spare() {
+    const COUNT: u64 = 20_000;
+    let store = FailingStore::device(4096, 1 << 30);
+    let rig = Rig::with(Pool::builder(MIB, 1), Spill::builder(), store);
+    let mut sorter = Sorter::builder(&rig.pool, &rig.spill).fixed_width::<8, 56>().build().unwrap();
+    let mut rivals = Rivals::new(&rig.pool);
+    rivals.act(Rival::TakeFree);
+    sorter.push_batch(rows(0..COUNT)).unwrap();
+    assert!(rig.spill.bytes_written() < COUNT * 64 * 11 / 10);
+    read!(sorter.finish().unwrap(), COUNT, MIB, || {});
+}
+
+#[test]
+fn others_can_start_while_an_aggregator_sorts() {
+    const COUNT: u64 = 100_000;
+    let rig = Rig::new(MIB);
+    let mut firsts = Aggregator::new(&rig.pool, &rig.spill, merge_with(|_, _| Ok(()))).unwrap();
+    firsts.push_batch(rows(0..COUNT)).unwrap();
+    let mut groups = firsts.finish_sorted().unwrap();
+    while groups.step(64 * KIB, Waker::noop()).unwrap() == Step::Working {
+        drop([(); 4].map(|()| counter(&rig)));
+    }
+    read!(groups, COUNT, MIB, || {});
+}
+
+#[test]
+fn a_sorter_whose_spill_fails_gives_back_its_memory() {
+    let rig = Rig::new(4 * MIB);
+    let mut sorter = sorter_of(&rig, 40_000);
+    rig.store.writes().set(Plan::Once(0));
+    rig.pool.reclaim(MIB);
+    assert!(rig.pool.used() < 64 * KIB);
+    assert!(matches!(sorter.push(b"", b""), Err(Error::StoreFailed { .. })));
+}
+
+#[test]
+fn a_sorter_reports_what_it_has_spilled_and_read() {
+    let rig = Rig::new(MIB);
+    let sorter = sorter_of(&rig, 50_000);
+    let usage = sorter.usage();
+    assert_eq!((usage.bytes_spilled, usage.bytes_read), (rig.spill.bytes_written(), 0));
+    assert!((3..=5).contains(&usage.spill_count), "{usage:?}");
+    assert!((MIB * 9 / 10..=MIB).contains(&usage.peak), "{usage:?}");
+
+    let mut sorted = sorter.finish().unwrap();
+    while sorted.next_record().unwrap().is_some() {}
+    assert_eq!(sorted.usage().bytes_read, rig.spill.bytes_read());
+    assert!(sorted.usage().bytes_read >= usage.bytes_spilled);
 }

@@ -76,6 +76,7 @@ pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
         aggregator(meter, pool, counts().hasher(equal_hashes), 0..1200, variant)?;
         join(meter, pool, joins(JoinKind::Anti).hasher(equal_hashes), 0..1200, variant)?;
     }
+    column_sorter(meter, host)?;
     exchange(meter, host, ExchangeStrategy::Full)?;
     exchange(meter, host, ExchangeStrategy::Selective)
 }
@@ -178,6 +179,19 @@ fn aggregator(
         meter.call("drop of Groups", || drop(groups));
     }
     Ok(())
+}
+
+/// A sorter of fixed widths, with a limit, that is read in every other way.
+fn column_sorter(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> Result<(), Error> {
+    let builder = Sorter::builder(pool, spill).fixed_width::<8, 8>().limit(30_000);
+    let mut sorter = meter.call("SorterBuilder::build", || builder.build())?;
+    let column = NOISE.as_chunks().0;
+    meter.each("Sorter::push_columns", 0..200, |_| Ok(sorter.push_columns(column, column)?))?;
+    let mut sorted = meter.call("Sorter::finish", || sorter.finish())?;
+    meter.call("Sorted::step", || sorted.step(usize::MAX, Waker::noop()))?;
+    meter.call("Sorted::next_columns", || sorted.next_columns().map(drop))?;
+    let mut keys = meter.call("Sorted::by_key", || sorted.by_key())?;
+    meter.repeat("ByKey::next_key", || Ok(keys.next_key()?.is_some()))
 }
 
 fn sorter(
