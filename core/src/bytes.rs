@@ -78,6 +78,17 @@ pub(crate) fn array_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
     array
 }
 
+/// As [`column_mut`], to read.
+#[inline(always)]
+pub(crate) fn column<const N: usize>(bytes: &[u8], count: usize) -> &[[u8; N]] {
+    let bytes = &bytes[..count.saturating_mul(N)];
+    #[allow(unsafe_code)]
+    // SAFETY: `bytes` has `count` arrays, which need no alignment, and it stays borrowed.
+    unsafe {
+        core::slice::from_raw_parts(bytes.as_ptr().cast(), count)
+    }
+}
+
 /// The first `count` arrays of `bytes`. Unlike `as_chunks_mut`, it allows arrays of no bytes.
 #[inline(always)]
 pub(crate) fn column_mut<const N: usize>(bytes: &mut [u8], count: usize) -> &mut [[u8; N]] {

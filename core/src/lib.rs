@@ -117,7 +117,8 @@ pub use exchange::{
     Exchange, ExchangeBuilder, ExchangeReader, ExchangeStrategy, ExchangeWriter, SpillJob,
 };
 pub use join::{
-    Answer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Probe, Remaining, Row,
+    Answer, ColumnAnswer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Probe,
+    Remaining, Row, RowColumns,
 };
 pub use map::{DefaultHasher, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values};
 pub use memory::{

@@ -7,7 +7,7 @@ use spillmap::{Drain, Error, Map};
 use spillmap_test_support::{
     Pair, Rig, Rival, Rivals,
     aggregator_model::{self, Fold},
-    join_model::{self, KINDS},
+    join_model::{self, KINDS, WIDTHS},
     sorter_model::{self, Order, Widths},
 };
 
@@ -40,6 +40,7 @@ pub enum Kind {
         sorted: u8,
         width: Option<u8>,
     },
+    /// The number picks the kind, and from 128 on a fixed-width layout too.
     Join(u8),
     Drain,
 }
@@ -139,10 +140,16 @@ impl Task {
                 ops.extend(limit.map(|records| sorter_model::Op::Limit(records.into())));
                 sorter_model::check(pool, spill, options, &ops)
             }
-            Kind::Join(kind) => {
-                let kind = KINDS[usize::from(kind) % KINDS.len()];
+            Kind::Join(number) => {
+                let kind = KINDS[usize::from(number) % KINDS.len()];
                 let options = join_model::Options { kind, max_record_bytes, hashes };
-                join_model::check(pool, spill, options, &join_ops(actions))
+                if number < 128 {
+                    return join_model::check(pool, spill, options, &join_ops(actions, |row| row));
+                }
+                let widths = WIDTHS[usize::from(number) / KINDS.len() % WIDTHS.len()];
+                let ops =
+                    join_ops(actions, |row| join_model::fit_row(row, widths, max_record_bytes));
+                join_model::check_fixed(pool, spill, options, widths, &ops)
             }
             Kind::Drain => check_drain(rig, actions),
         }
@@ -187,14 +194,14 @@ fn sorter_ops(actions: Vec<Action>) -> Vec<sorter_model::Op> {
     ops
 }
 
-fn join_ops(actions: Vec<Action>) -> Vec<join_model::Op> {
+fn join_ops(actions: Vec<Action>, fit: impl Fn(Pair) -> Pair) -> Vec<join_model::Op> {
     use join_model::Op;
     let (mut ops, mut built) = (Vec::new(), BTreeMap::<Vec<u8>, usize>::new());
     let (mut is_building, mut results) = (true, 0);
     for action in actions {
         let op = match action {
             Action::Push { rows, sibling, .. } => {
-                for (key, value) in rows {
+                for (key, value) in rows.into_iter().map(&fit) {
                     match is_building {
                         true => *built.entry(key.clone()).or_default() += 1,
                         false if results > MAX_JOIN_RESULTS => break,

@@ -1,15 +1,26 @@
 //! Runs a list of operations on a [`Join`], and checks its answers against a `BTreeMap`.
 
-use std::{collections::BTreeMap, mem};
+mod cursor;
+
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    marker::PhantomData,
+    mem,
+};
 
 use fastrand::Rng;
-use spillmap::{Answer, Error, Join, JoinHasher, JoinKind, Pool, Probe, Row, Spill};
+use spillmap::{Error, Fixed, Join, JoinHasher, JoinKind, Pool, Probe, Spill, Step, Variable};
 
+use self::cursor::{Cursor, Next};
 pub use crate::Rival;
 use crate::{Pair, Rivals, colliding_hasher};
 
 /// Every kind of join.
 pub const KINDS: [JoinKind; 4] = [JoinKind::Inner, JoinKind::Outer, JoinKind::Semi, JoinKind::Anti];
+
+/// The widths of key and value that [`check_fixed`] takes.
+pub const WIDTHS: [(usize, usize); 4] = [(1, 0), (8, 8), (13, 3), (32, 40)];
 
 /// One step. Any list of them is valid: what is unfinished at its end is finished then.
 #[derive(Clone, Debug)]
@@ -27,7 +38,7 @@ pub enum Op {
     Finish(usize),
     /// A rival acts at once.
     Now(Rival),
-    /// A rival acts inside a cursor, this many results after the previous such act.
+    /// A rival acts inside a cursor, this many results or steps after the previous such act.
     Later(usize, Rival),
 }
 
@@ -55,13 +66,70 @@ pub struct Options {
 pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result<(), Error> {
     let builder = Join::builder(pool, spill, options.kind);
     let builder = builder.max_record_bytes(options.max_record_bytes);
-    let rivals = Rivals::new(pool);
-    let driver = Driver { options, rivals, queued: Vec::new(), build: BTreeMap::new() };
+    let driver = Driver::<Variable>::new(pool, options, None);
     let result = match options.hashes {
         None => driver.run(builder.build()?, ops),
         Some(hashes) => driver.run(builder.hasher(colliding_hasher(hashes)).build()?, ops),
     };
     result.inspect_err(crate::assert_is_from_store)
+}
+
+/// As [`check`], for a join with one of the [`WIDTHS`]. Rows of other widths must be refused.
+///
+/// # Errors
+///
+/// As [`check`].
+#[inline] // So that only its callers compile a join of each width.
+pub fn check_fixed(
+    pool: &Pool,
+    spill: &Spill,
+    options: Options,
+    widths: (usize, usize),
+    ops: &[Op],
+) -> Result<(), Error> {
+    let check = match widths {
+        (1, 0) => check_widths::<1, 0>,
+        (8, 8) => check_widths::<8, 8>,
+        (13, 3) => check_widths::<13, 3>,
+        (32, 40) => check_widths::<32, 40>,
+        _ => panic!("the model has no join of the widths {widths:?}"),
+    };
+    check(pool, spill, options, ops)
+}
+
+fn check_widths<const KEY: usize, const VALUE: usize>(
+    pool: &Pool,
+    spill: &Spill,
+    options: Options,
+    ops: &[Op],
+) -> Result<(), Error> {
+    // One type for good and colliding hashes, since each type compiles the join again.
+    let hasher = move |key: &[u8]| match options.hashes {
+        Some(hashes) => colliding_hasher(hashes)(key),
+        None => BuildHasherDefault::<DefaultHasher>::new().hash_one(key),
+    };
+    let driver = Driver::<Fixed<KEY, VALUE>>::new(pool, options, Some((KEY, VALUE)));
+    let join = Join::builder(pool, spill, options.kind).fixed_width().hasher(hasher).build()?;
+    driver.run(join, ops).inspect_err(crate::assert_is_from_store)
+}
+
+/// Cuts or pads a row to `widths`, unless it is longer than `max_record_bytes`. The empty key
+/// becomes all zeros, and the key of one zero becomes all ones.
+pub fn fit_row(
+    (mut key, mut value): Pair,
+    widths: (usize, usize),
+    max_record_bytes: usize,
+) -> Pair {
+    if key.len() + value.len() <= max_record_bytes {
+        let mut fitted: Vec<u8> = vec![if key == [0] { 0xff } else { 0 }; widths.0];
+        for (position, byte) in key.iter().enumerate().filter(|_| key != [0]) {
+            let fitted = &mut fitted[position % widths.0];
+            *fitted = fitted.wrapping_mul(31).wrapping_add(byte ^ 0x55);
+        }
+        key = fitted;
+        value.resize(widths.1, 0);
+    }
+    (key, value)
 }
 
 /// About `rows` rows on each side, with heavy keys, keys that are prefixes of each other, rows of
@@ -110,15 +178,20 @@ fn random_row(random: &mut Rng, key: usize, number: usize, max_record_bytes: usi
 /// How often a probe was given each row, and the build values that it has paired the row with.
 type Answers = BTreeMap<Pair, (usize, Vec<Option<Vec<u8>>>)>;
 
-struct Driver<'a> {
+struct Driver<'a, L> {
     options: Options,
     rivals: Rivals<'a>,
     queued: Vec<Pair>,
     build: BTreeMap<Vec<u8>, Vec<Vec<u8>>>,
+    widths: Option<(usize, usize)>,
+    /// How often a cursor has been called, which picks the next call.
+    calls: usize,
+    layout: PhantomData<L>,
 }
 
-impl Driver<'_> {
-    fn run<H: JoinHasher>(mut self, mut join: Join<H>, ops: &[Op]) -> Result<(), Error> {
+/// The calls of a join. Its layouts have no public trait, so each gets a copy.
+macro_rules! drive { ([$($widths:tt)*] $layout:ty) => { impl<$($widths)*> Driver<'_, $layout> {
+    fn run<H: JoinHasher>(mut self, mut join: Join<H, $layout>, ops: &[Op]) -> Result<(), Error> {
         let mut ops = ops.iter();
         for op in ops.by_ref().take_while(|op| !matches!(op, Op::EndBuild)) {
             match op {
@@ -149,21 +222,7 @@ impl Driver<'_> {
         probes.into_iter().try_for_each(|probe| self.finish(probe))
     }
 
-    /// Applies an operation that does not call the join.
-    fn apply(&mut self, op: &Op) {
-        match op {
-            Op::Row(key, value) => self.queued.push((key.clone(), value.clone())),
-            Op::Now(rival) => self.rivals.act(*rival),
-            Op::Later(results, rival) => self.rivals.plan(*results, *rival),
-            Op::Send(_) | Op::EndBuild | Op::Sibling | Op::Finish(_) => {}
-        }
-    }
-
-    fn fits(&self, (key, value): &Pair) -> bool {
-        key.len() + value.len() <= self.options.max_record_bytes
-    }
-
-    fn send_to_build<H: JoinHasher>(&mut self, join: &mut Join<H>) -> Result<(), Error> {
+    fn send_to_build<H: JoinHasher>(&mut self, join: &mut Join<H, $layout>) -> Result<(), Error> {
         let rows = mem::take(&mut self.queued);
         let mut rest = &rows[..];
         while !rest.is_empty() {
@@ -176,7 +235,9 @@ impl Driver<'_> {
             };
             match pushed {
                 Ok(()) => assert_eq!(fitting, rest.len(), "a long row was taken"),
-                Err((applied, Error::RecordTooLarge { .. })) => assert_eq!(applied, fitting),
+                Err((applied, Error::RecordTooLarge { .. } | Error::WrongWidth { .. })) => {
+                    assert_eq!(applied, fitting);
+                }
                 Err((_, error)) => {
                     assert_eq!(join.push(b"", b""), Err(error), "the failure did not latch");
                     return Err(error);
@@ -192,59 +253,98 @@ impl Driver<'_> {
 
     fn send_to_probe<H: JoinHasher>(
         &mut self,
-        (probe, answers): &mut (Probe<H>, Answers),
+        (probe, answers): &mut (Probe<H, $layout>, Answers),
     ) -> Result<(), Error> {
-        let rows = mem::take(&mut self.queued);
-        let mut taken = 0;
-        for row in rows.iter().filter(|row| self.fits(row)) {
-            answers.entry(row.clone()).or_default().0 += 1;
-            taken += 1;
+        let rows = self.take_probe_rows(answers);
+        self.read(&mut probe.matches(rows.iter().map(|(key, value)| (key, value))), &rows, answers)
+    }
+
+    fn finish<H: JoinHasher>(
+        &mut self,
+        (probe, mut answers): (Probe<H, $layout>, Answers),
+    ) -> Result<(), Error> {
+        self.read(&mut probe.finish()?, &[], &mut answers)?;
+        self.check_answers(&answers);
+        Ok(())
+    }
+} } }
+
+drive!([] Variable);
+drive!([const KEY: usize, const VALUE: usize] Fixed<KEY, VALUE>);
+
+impl<'a, L> Driver<'a, L> {
+    fn new(pool: &'a Pool, options: Options, widths: Option<(usize, usize)>) -> Self {
+        let (rivals, queued, build) = (Rivals::new(pool), Vec::new(), BTreeMap::new());
+        Self { options, rivals, queued, build, widths, calls: 0, layout: PhantomData }
+    }
+
+    /// Applies an operation that does not call the join.
+    fn apply(&mut self, op: &Op) {
+        match op {
+            Op::Row(key, value) => self.queued.push((key.clone(), value.clone())),
+            Op::Now(rival) => self.rivals.act(*rival),
+            Op::Later(results, rival) => self.rivals.plan(*results, *rival),
+            Op::Send(_) | Op::EndBuild | Op::Sibling | Op::Finish(_) => {}
         }
-        let mut refused = 0;
-        let mut matches = probe.matches(rows.iter().map(|(key, value)| (key, value)));
+    }
+
+    fn fits(&self, (key, value): &Pair) -> bool {
+        match self.widths {
+            Some(widths) => (key.len(), value.len()) == widths,
+            None => key.len() + value.len() <= self.options.max_record_bytes,
+        }
+    }
+
+    /// Takes the queued rows for a probe, and notes those that it must answer.
+    fn take_probe_rows(&mut self, answers: &mut Answers) -> Vec<Pair> {
+        for row in self.queued.iter().filter(|row| self.fits(row)) {
+            answers.entry(row.clone()).or_default().0 += 1;
+        }
+        mem::take(&mut self.queued)
+    }
+
+    /// Reads `cursor` to its end, in turn by rows, by columns and after small steps. It has been
+    /// given `rows`.
+    fn read(
+        &mut self,
+        cursor: &mut dyn Cursor,
+        rows: &[Pair],
+        answers: &mut Answers,
+    ) -> Result<(), Error> {
+        let (taken, mut refused) = (rows.iter().filter(|row| self.fits(row)).count(), 0);
         loop {
-            match matches.next_answer() {
-                Ok(Some(Answer::Row(row))) => self.record(row, answers),
-                Ok(Some(Answer::Deferred(rows))) => assert!((1..=taken as u64).contains(&rows)),
-                Ok(None) => break,
-                Err(Error::RecordTooLarge { .. }) => refused += 1,
+            self.calls += 1;
+            let (by_steps, by_columns) = (self.calls % 7 < 4, self.calls % 5 < 2);
+            let step = if by_steps { cursor.step(self.calls % 700) } else { Ok(Step::Ready) };
+            let mut record = |key: &[u8], probe: &[u8], build: Option<&[u8]>| {
+                // First, since the row must outlive whatever a rival does.
+                self.rivals.after_result();
+                let sent = answers.get_mut(&(key.to_vec(), probe.to_vec()));
+                sent.expect("a row that was never sent").1.push(build.map(<[u8]>::to_vec));
+            };
+            let next = step.and_then(|step| match step {
+                Step::Ready => cursor.next(by_columns, &mut record),
+                _ => Ok(Next::Working),
+            });
+            match next {
+                Ok(Next::Rows) => {}
+                Ok(Next::Working) => self.rivals.after_result(),
+                Ok(Next::Deferred(rows)) => assert!((1..=taken as u64).contains(&rows)),
+                Ok(Next::End) => break,
+                Err(Error::RecordTooLarge { .. } | Error::WrongWidth { .. }) => refused += 1,
                 Err(error) => {
-                    assert_eq!(
-                        matches.next_answer().err(),
-                        Some(error),
-                        "the failure did not latch"
-                    );
+                    assert_eq!(cursor.next(false, &mut record), Err(error), "it did not latch");
                     return Err(error);
                 }
             }
         }
+        assert_eq!(cursor.next(true, &mut |_, _, _| panic!("a row after the end"))?, Next::End);
         assert_eq!(taken + refused, rows.len());
         Ok(())
     }
 
-    fn record(&mut self, row: Row<'_>, answers: &mut Answers) {
-        // First, since the row must outlive whatever a rival does.
-        self.rivals.after_result();
-        let probe_row = (row.key().to_vec(), row.probe().expect("no probe value").to_vec());
-        let (_, values) = answers.get_mut(&probe_row).expect("a row that was never sent");
-        values.push(row.build().map(<[u8]>::to_vec));
-    }
-
-    fn finish<H: JoinHasher>(&mut self, probe: (Probe<H>, Answers)) -> Result<(), Error> {
-        let (mut remaining, mut answers) = (probe.0.finish()?, probe.1);
-        loop {
-            match remaining.next_row() {
-                Ok(Some(row)) => self.record(row, &mut answers),
-                Ok(None) => break,
-                Err(error) => {
-                    assert_eq!(remaining.next_row().err(), Some(error), "it did not latch");
-                    return Err(error);
-                }
-            }
-        }
-        assert!(remaining.next_row()?.is_none(), "a row after the end");
-
-        for ((key, _), (times, values)) in &answers {
+    fn check_answers(&self, answers: &Answers) {
+        for ((key, _), (times, values)) in answers {
             let mut given: Vec<_> = values.iter().map(Option::as_deref).collect();
             let mut expected = self.expected(key).repeat(*times);
             // The results of equal rows may interleave.
@@ -255,7 +355,6 @@ impl Driver<'_> {
             assert_eq!(given.len(), expected.len(), "results for the key {key:?}");
             assert!(given == expected, "wrong values, or in the wrong order, for {key:?}");
         }
-        Ok(())
     }
 
     fn expected(&self, key: &[u8]) -> Vec<Option<&[u8]>> {

@@ -1,84 +1,60 @@
 //! The probe rows that are being answered, and the two ways to answer them: by looking them up in
-//! a table, or by a nested loop that scans a run of build rows.
+//! tables, or by a nested loop that scans a run of build rows.
 //!
 //! A batch holds copies, and is outside every cell. So a table can be spilled while the caller
 //! holds a result.
 
-use core::{iter, mem};
-
-use super::kind::{JoinKind, Row};
+use super::{
+    columns::RowColumns,
+    kind::{JoinKind, Row},
+    layout::{Answers, JoinLayout},
+    router::{Entry, Router, prefetch},
+    table::{BuildTable, outgrow_cache},
+};
 use crate::{
-    block::{Frame, FrameBuffer, Variable},
-    bytes::{array_at, equal},
-    error::Result,
-    map::{KeyHasher, Table, ValueCursor, pipeline},
-    memory::{Boxed, Page, Pool},
+    block::{Fixed, Frame, FrameBuffer},
+    bytes::equal,
+    error::{Result, verify},
+    map::ValueCursor,
+    memory::{Boxed, Pool, Request},
     operator::Sizing,
     partition::{PartitionReader, Rows},
 };
 
-pub(super) struct Batch {
+/// The most bytes of rows that are taken from the caller at once. They stay in cache.
+const TAKEN_BYTES: usize = 16 << 10;
+
+pub(super) struct Batch<L: JoinLayout> {
+    /// The sizes of the probe that has this batch.
+    pub(super) sizing: Sizing,
     kind: JoinKind,
-    pub(super) probe: PartitionReader<Variable>,
-    /// Reads build rows. After a lookup its buffer holds the answers instead.
-    pub(super) build: PartitionReader<Variable>,
+    pub(super) probe: PartitionReader<L>,
+    /// Reads build rows. After a lookup its buffer is lent to the answers.
+    pub(super) build: PartitionReader<L>,
+    pub(super) router: Router,
+    answers: L::Answers,
     state: State,
-    /// In a scan, a bit for each probe row that has met a match.
-    matched: Page,
-    /// The probe rows before this offset are done with once the state has no more results.
-    answered: usize,
-    /// Set if the answers ran out of room among the values of the first row after those.
+    /// Set if the answers ran out of room among the values of the first resident row.
     pause: Option<Pause>,
     /// The rows that have been deferred since the caller was last told.
     pub(super) deferred: u64,
 }
 
+/// Where the next result comes from. Positions count among the router's resident rows.
 #[derive(Clone, Copy)]
 enum State {
     Idle,
-    /// Each answer is a frame, whose key is an [`AnswerKey`] and whose value is a build row's.
     Answers,
-    /// A nested loop: the first build row is compared with the probe rows from `next` on.
+    /// A nested loop: the first build row is compared with the probe rows from `next` to `end`.
     Scan {
-        next: Position,
+        next: usize,
+        end: usize,
         unmatched: usize,
         /// The matches that a table gave before it was taken away.
         skip: usize,
     },
-    /// After a scan: `matched` says which probe rows are results by themselves.
-    Unpaired {
-        next: Position,
-    },
-}
-
-/// A place among the probe rows.
-#[derive(Clone, Copy, Default)]
-struct Position {
-    offset: usize,
-    number: usize,
-}
-
-impl Position {
-    /// The row here, which it moves past.
-    #[inline(always)]
-    fn next<'a>(&mut self, rows: &'a FrameBuffer<Variable>) -> Option<Frame<'a>> {
-        let row;
-        (row, self.offset) = rows.at(self.offset)?;
-        self.number += 1;
-        Some(row)
-    }
-
-    /// The row's byte and bit in a bitmap.
-    fn bit(self) -> (usize, u8) {
-        (self.number / 8, 1 << (self.number % 8))
-    }
-}
-
-/// Twice a probe row's offset, plus 1 if the answer pairs it with a build row.
-type AnswerKey = [u8; 4];
-
-fn answer_key(offset: usize, is_pair: bool) -> AnswerKey {
-    ((offset as u32) << 1 | u32::from(is_pair)).to_ne_bytes()
+    /// After a scan: which of this many probe rows are results by themselves.
+    Unpaired(usize),
 }
 
 /// A place among a key's values, which are in the same order in a table and in a run.
@@ -88,118 +64,199 @@ struct Pause {
     given: usize,
 }
 
-/// Why a lookup stops before the last probe row: the buffer has no room for another answer.
-struct AnswersFull;
-
-impl Batch {
+impl<L: JoinLayout> Batch<L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        size_of::<Self>() + 2 * sizing.buffer_bytes + sizing.block / 8
+        let lists = Router::reserve(sizing) + L::Answers::reserve(sizing);
+        size_of::<Self>() + 2 * sizing.buffer_bytes + lists
     }
 
     #[inline(never)]
     pub(super) fn new(pool: &Pool, sizing: &Sizing, kind: JoinKind) -> Result<Boxed<Self>> {
-        let reader = || sizing.buffer(pool).map(PartitionReader::new);
-        let (probe, build, matched) = (reader()?, reader()?, pool.page(sizing.block / 8)?);
-        let (state, pause, deferred) = (State::Idle, None, 0);
-        Boxed::new(pool, Self { kind, probe, build, state, matched, answered: 0, pause, deferred })
+        let empty = Self {
+            sizing: *sizing,
+            kind,
+            probe: PartitionReader::new(FrameBuffer::default()),
+            build: PartitionReader::new(FrameBuffer::default()),
+            router: Router::default(),
+            answers: L::Answers::default(),
+            state: State::Idle,
+            pause: None,
+            deferred: 0,
+        };
+        let mut batch = Boxed::new(pool, empty)?;
+        batch.grow(pool, sizing, Request::Required).map(|()| batch)
+    }
+
+    /// Makes the buffers of a batch without results as large as `sizing` says.
+    pub(super) fn grow(&mut self, pool: &Pool, sizing: &Sizing, request: Request) -> Result<()> {
+        self.probe.frames_mut().grow(pool, sizing.buffer_bytes, request)?;
+        self.build.frames_mut().grow(pool, sizing.buffer_bytes, request)?;
+        self.router.grow(pool, sizing, request)?;
+        self.answers.grow(pool, sizing, request)
+    }
+
+    /// Whether every row that it was given has been answered or deferred.
+    #[inline]
+    pub(super) fn is_done(&self) -> bool {
+        self.router.is_empty() && self.router.routed_bytes == self.probe.frames().len()
+    }
+
+    /// Empties a batch that is done.
+    pub(super) fn clear(&mut self) {
+        self.router.release(self.probe.frames_mut());
+        self.probe.frames_mut().clear();
+    }
+
+    /// Fills a batch that is done with copies of `rows`. Returns how many it took, and the row that
+    /// it stopped at if that is not [usual](is_usual).
+    #[inline(always)]
+    pub(super) fn take_rows<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &mut self,
+        rows: &mut impl Iterator<Item = (K, V)>,
+        keeps_values: bool,
+    ) -> (usize, Option<(K, V)>) {
+        self.clear();
+        let (most, usual_record) = (self.sizing.block.min(TAKEN_BYTES), self.sizing.usual_record);
+        let mut outcome = (0, None);
+        self.probe.frames_mut().append(|room| {
+            let (mut len, mut count) = (0, 0);
+            while len < most
+                && let Some((key, value)) = rows.next()
+            {
+                let row = Frame::new(key.as_ref(), value.as_ref());
+                // The buffer holds a block and a usual row.
+                let written = is_usual::<L>(row, usual_record)
+                    .then(|| L::write(stored::<L>(row, keeps_values), &mut room[len..]));
+                let Some(Some(written)) = written else {
+                    outcome.1 = Some((key, value));
+                    break;
+                };
+                (len, count) = (len + written, count + 1);
+            }
+            outcome.0 = count;
+            len
+        });
+        outcome
     }
 
     /// Moves to the next result, if there is one without more input.
-    #[inline]
+    #[inline(always)]
     pub(super) fn seek(&mut self) -> bool {
-        matches!(self.state, State::Answers) && !self.build.frames().is_empty()
+        matches!(self.state, State::Answers) && !self.answers.is_empty(self.build.frames())
             || self.seek_further()
     }
 
+    #[inline(never)]
     fn seek_further(&mut self) -> bool {
         if self.seek_in_scan() || self.seek_unpaired() {
             return true;
         }
         if !self.is_scanning() {
-            self.probe.frames_mut().skip(mem::take(&mut self.answered));
             self.state = State::Idle;
         }
         false
     }
 
     /// Takes the result that `seek` has found.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Row<'_>> {
-        let (probe, build) = match &mut self.state {
-            State::Idle => return None,
-            State::Answers => {
-                let answer = self.build.frames_mut().pop()?;
-                let key = u32::from_ne_bytes(array_at(answer.key, 0));
-                let (probe, _) = self.probe.frames().at(key as usize >> 1)?;
-                (probe, (key & 1 == 1).then_some(answer.value))
-            }
+        if matches!(self.state, State::Answers) {
+            return self.answers.pop(self.build.frames_mut(), self.probe.frames());
+        }
+        let (entry, is_pair) = self.take_from_loop()?;
+        let build = self.build.frames().peek().filter(|_| is_pair);
+        Some(Row::new(entry.row(self.probe.frames()), build.map(|row| row.value)))
+    }
+
+    /// The nested loop's probe row, and whether it pairs with the first build row.
+    fn take_from_loop(&mut self) -> Option<(Entry, bool)> {
+        let entries = &mut self.router.resident;
+        match &mut self.state {
+            State::Idle | State::Answers => None,
             State::Scan { next, .. } => {
-                (next.next(self.probe.frames())?, Some(self.build.frames().peek()?.value))
+                *next += 1;
+                Some((entries.left()[*next - 1], true))
             }
-            State::Unpaired { next } => (next.next(self.probe.frames())?, None),
-        };
-        Some(Row { key: probe.key, probe: probe.value, build })
+            State::Unpaired(count) => {
+                let entry = entries.left()[0];
+                entries.skip(1);
+                *count -= 1;
+                Some((entry, false))
+            }
+        }
     }
 
     /// Drops the results that are waiting, so that the next call reports the probe's failure.
     pub(super) fn abandon(&mut self) {
-        (self.state, self.answered) = (State::Idle, 0);
+        self.state = State::Idle;
     }
 
-    /// Answers as many probe rows as there is room for. A paused row goes on in `table`.
-    pub(super) fn look_up(&mut self, table: &Table, hasher: &impl KeyHasher) {
-        let (kind, rows, answers) = (self.kind, self.probe.frames(), self.build.frames_mut());
-        let (answered, pause) = (&mut self.answered, &mut self.pause);
-        answers.clear();
-        let mut next = Position::default();
-        let _out_of_room = pipeline(
-            &mut &*table,
-            |table| *table,
-            iter::from_fn(|| Some((next.next(rows)?.key, next.offset))),
-            |_, (key, _)| hasher.hash(key),
-            |_, _, _| false,
-            #[inline(always)]
-            |_, _, hash, (key, row_end)| {
-                let has_room = match table.locate(hash, key).last {
-                    Some(last) if kind.gives_pairs() => {
-                        let start = || Pause { in_table: table.records.values(last), given: 0 };
-                        let start = pause.unwrap_or_else(start);
-                        *pause = copy_values(table, start, answer_key(*answered, true), answers);
-                        pause.is_none()
+    /// Answers as many resident rows as there is room for. A paused row goes on in its table.
+    #[inline(never)]
+    pub(super) fn look_up(&mut self, tables: &[L::Table]) -> Result<()> {
+        let (kind, rows, entries) = (self.kind, self.probe.frames(), self.router.resident.left());
+        let (answers, lent) = (&mut self.answers, self.build.frames_mut());
+        answers.clear(lent);
+        let (prefetches, mut pause) = (outgrow_cache(tables), self.pause.take());
+        let mut done = match pause {
+            None => L::look_up_quickly(answers, tables, entries, rows, kind),
+            Some(_) => 0,
+        };
+        'rows: while let Some(&entry) = entries.get(done) {
+            if prefetches {
+                prefetch(tables, entries, done);
+            }
+            let (table, row) = (&tables[usize::from(entry.shard)], entry.row(rows));
+            let mut place = match pause.take() {
+                Some(place) => place,
+                None => match table.find(entry.hash, row.key) {
+                    Some((first, in_table)) if kind.gives_pairs() => {
+                        if !answers.push(lent, entry, row, Some(first)) {
+                            break;
+                        }
+                        Pause { in_table, given: 1 }
                     }
-                    last => {
-                        // An inconsistent hasher may not find the paused row's key again. Forget
-                        // its position, or the next row would resume there.
-                        *pause = None;
-                        !kind.gives_alone(last.is_some())
-                            || answers.push(Frame::new(&answer_key(*answered, false), &[]))
+                    found => {
+                        if kind.gives_alone(found.is_some())
+                            && !answers.push(lent, entry, row, None)
+                        {
+                            break;
+                        }
+                        done += 1;
+                        continue;
                     }
-                };
-                if !has_room {
-                    return Err(AnswersFull);
+                },
+            };
+            let mut rest = place.in_table;
+            while let Some(value) = table.next_value(&mut rest) {
+                if !answers.push(lent, entry, row, Some(value)) {
+                    self.pause = Some(place);
+                    break 'rows;
                 }
-                *answered = row_end;
-                Ok(())
-            },
-        );
+                place = Pause { in_table: rest, given: place.given + 1 };
+            }
+            done += 1;
+        }
+        // Only a forged run has a value that the empty queue cannot hold.
+        verify(done == entries.len() || !answers.is_empty(lent), "a record is too long")?;
+        self.router.resident.skip(done);
         self.state = State::Answers;
+        Ok(())
     }
 
-    /// The key of the row that a lookup has answered in part.
-    pub(super) fn paused_key(&self) -> Option<&[u8]> {
-        self.pause.and(self.probe.frames().peek()).map(|row| row.key)
+    /// The row that a lookup has answered in part.
+    pub(super) fn paused_row(&self) -> Option<Entry> {
+        self.pause.and(self.router.resident.left().first().copied())
     }
 
-    /// Starts to scan `build` for the rest of the paused row, or else for many probe rows.
+    /// Starts to scan `build` for the rest of the paused row, or else for all resident rows.
     pub(super) fn start_scan(&mut self, build: Rows) {
-        let (pause, mut end) = (self.pause.take(), Position::default());
-        let most = if pause.is_some() { 1 } else { self.matched.len() * 8 };
-        while end.number < most && end.next(self.probe.frames()).is_some() {}
-        self.answered = end.offset;
-        self.matched[..end.number.div_ceil(8)].fill(0);
+        let (end, skip) = match self.pause.take() {
+            Some(pause) => (1, pause.given),
+            None => (self.router.resident.left().len(), 0),
+        };
         self.build.open(build);
-        let skip = pause.map_or(0, |at| at.given);
-        self.state = State::Scan { next: Position::default(), unmatched: end.number, skip };
+        self.state = State::Scan { next: 0, end, unmatched: end, skip };
     }
 
     /// Whether the input that `seek` lacks is build rows.
@@ -209,65 +266,81 @@ impl Batch {
 
     /// Says that the scanned run has no more rows.
     pub(super) fn end_scan(&mut self) {
-        self.state = State::Unpaired { next: Position::default() };
+        if let State::Scan { end, .. } = self.state {
+            self.state = State::Unpaired(end);
+        }
     }
 
     fn seek_in_scan(&mut self) -> bool {
-        let State::Scan { next, unmatched, skip } = &mut self.state else { return false };
+        let State::Scan { next, end, unmatched, skip } = &mut self.state else { return false };
         while let Some(build) = self.build.frames().peek() {
-            let mut after = *next;
-            while next.offset < self.answered
-                && let Some(probe) = after.next(self.probe.frames())
-            {
-                if equal(probe.key, build.key) {
-                    let (byte, bit) = next.bit();
-                    *unmatched -= usize::from(self.matched[byte] & bit == 0);
-                    self.matched[byte] |= bit;
+            for entry in &mut self.router.resident.left_mut()[*next..*end] {
+                if equal(entry.row(self.probe.frames()).key, build.key) {
+                    *unmatched -= usize::from(!entry.is_matched);
+                    entry.is_matched = true;
                     if *skip > 0 {
                         *skip -= 1;
                     } else if self.kind.gives_pairs() {
                         return true;
                     }
                 }
-                *next = after;
+                *next += 1;
             }
             if *unmatched == 0 && !self.kind.gives_pairs() {
                 self.end_scan();
                 break;
             }
             self.build.frames_mut().pop();
-            *next = Position::default();
+            *next = 0;
         }
         false
     }
 
     fn seek_unpaired(&mut self) -> bool {
-        let State::Unpaired { next } = &mut self.state else { return false };
-        while next.offset < self.answered {
-            let (byte, bit) = next.bit();
-            if self.kind.gives_alone(self.matched[byte] & bit != 0) {
+        let State::Unpaired(count) = &mut self.state else { return false };
+        while *count > 0 {
+            if self.kind.gives_alone(self.router.resident.left()[0].is_matched) {
                 return true;
             }
-            next.next(self.probe.frames());
+            self.router.resident.skip(1);
+            *count -= 1;
         }
         false
     }
 }
 
-/// Answers `row` with a key's values from `place` on. Returns where it stopped, if not at the end.
-#[inline(always)]
-fn copy_values(
-    table: &Table,
-    mut place: Pause,
-    row: AnswerKey,
-    answers: &mut FrameBuffer<Variable>,
-) -> Option<Pause> {
-    loop {
-        let mut rest = place.in_table;
-        let value = rest.next(&table.records)?.value();
-        if !answers.push(Frame::new(&row, value)) {
-            return Some(place);
+impl<const KEY: usize, const VALUE: usize> Batch<Fixed<KEY, VALUE>> {
+    /// Takes the result that `seek` has found, and as many more as are at hand.
+    #[inline]
+    pub(super) fn take_columns(&mut self) -> Option<RowColumns<'_, KEY, VALUE>> {
+        if !matches!(self.state, State::Answers) {
+            self.gather_from_loop();
         }
-        place = Pause { in_table: rest, given: place.given + 1 };
+        self.answers.pop_all()
     }
+
+    #[cold]
+    fn gather_from_loop(&mut self) {
+        self.answers.clear(self.build.frames_mut());
+        while !self.answers.is_full()
+            && self.seek()
+            && let Some((entry, is_pair)) = self.take_from_loop()
+        {
+            let build = self.build.frames().peek().filter(|_| is_pair).map(|row| row.value);
+            self.answers.push_row(Row::new(entry.row(self.probe.frames()), build));
+        }
+    }
+}
+
+/// Whether a row has the layout's widths, and needs no larger reserve.
+#[inline(always)]
+pub(super) fn is_usual<L: JoinLayout>(row: Frame<'_>, usual_record: usize) -> bool {
+    L::check_widths(row.key, row.value).is_ok()
+        && (L::WIDTHS.is_some() || row.record_bytes() <= usual_record)
+}
+
+/// A row as it is kept: without a value that no result has, if the layout can leave that out.
+#[inline(always)]
+pub(super) fn stored<L: JoinLayout>(row: Frame<'_>, keeps_values: bool) -> Frame<'_> {
+    if keeps_values || L::WIDTHS.is_some() { row } else { Frame::new(row.key, &[]) }
 }

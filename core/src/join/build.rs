@@ -1,14 +1,28 @@
-//! The build side: all in one table, or all in partitions on the store.
+//! The build side: shards in tables of their own, and the shards that do not fit in partitions.
 
-use super::kind::JoinKind;
-use crate::{
-    block::{Frame, Run, Spill, Tape, Variable},
-    error::{Failure, Result, check_record},
-    map::{KeyHasher, Table, pipeline, settle},
-    memory::{Boxed, Pool, Request, sync::AtomicUsize},
-    operator::{Budget, Operator, Sizing, Spillable},
-    partition::{Partitioner, SharedRuns},
+use core::ops::Range;
+
+use super::{
+    filter::KeyFilter,
+    kind::JoinKind,
+    layout::JoinLayout,
+    router::{Router, prefetch},
+    table::{BuildTable, MIN_FIRST_BYTES, outgrow_cache},
 };
+use crate::{
+    block::{Frame, FrameBuffer, Run, Spill, Tape},
+    error::Result,
+    map::KeyHasher,
+    memory::{Boxed, Page, Pool, PoolVec, Request, sync::AtomicUsize},
+    operator::{Budget, Operator, Sizing, Spillable},
+    partition::{PartitionReader, Partitioner, Rows, SharedRuns},
+};
+
+const MAX_SHARDS: usize = 16;
+/// Each shard has a part of the reserve, so a small pool has one for this much of its limit.
+const LIMIT_PER_SHARD: usize = 32 << 10;
+/// A table takes up to about this many times the bytes of its rows' run.
+pub(super) const TABLE_BYTES_PER_RUN_BYTE: usize = 4;
 
 /// A [`KeyHasher`] that a [`Join`](crate::Join) can share between threads. It needs no `impl`.
 pub trait JoinHasher: KeyHasher + Clone + Send + Sync + 'static {}
@@ -16,20 +30,20 @@ pub trait JoinHasher: KeyHasher + Clone + Send + Sync + 'static {}
 impl<H: KeyHasher + Clone + Send + Sync + 'static> JoinHasher for H {}
 
 /// What the probes of one join share.
-pub(super) struct SharedJoin<H: JoinHasher> {
-    pub(super) build: Operator<BuildSide<H>>,
+pub(super) struct SharedJoin<H: JoinHasher, L: JoinLayout> {
+    pub(super) build: Operator<BuildSide<H, L>>,
     pub(super) kind: JoinKind,
     pub(super) hasher: H,
-    pub(super) sizing: Sizing,
+    pub(super) shards: usize,
     pub(super) name: &'static str,
-    /// How many probes there are, to divide memory between.
-    pub(super) probes: AtomicUsize,
+    /// How many probes can still be given rows. The tables are freed when none can.
+    pub(super) open_probes: AtomicUsize,
     pub(super) pool: Pool,
     pub(super) spill: Spill,
 }
 
 /// Probes read the build side's partitions from its tape. It is their only writer.
-impl<H: JoinHasher> SharedRuns for SharedJoin<H> {
+impl<H: JoinHasher, L: JoinLayout> SharedRuns for SharedJoin<H, L> {
     fn with_run<R>(
         &self,
         writer: usize,
@@ -42,23 +56,58 @@ impl<H: JoinHasher> SharedRuns for SharedJoin<H> {
     }
 }
 
-pub(super) struct BuildSide<H> {
-    kind: JoinKind,
-    hasher: H,
-    max_record: usize,
-    table: Boxed<Table>,
-    /// The bytes of the table that are reserve.
-    table_reserve: usize,
-    pub(super) partitions: Boxed<Partitioner<Variable, 1>>,
-    is_spilled: bool,
-    is_sealed: bool,
-    keys_unique: Option<bool>,
+/// Which shards are where. A probe works from the copy that it last read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Placement {
+    /// The shards below this number are on the store only, and the others in tables.
+    pub(super) spilled: usize,
+    /// The shards below this number have runs. Those that are not spilled have been reloaded.
+    pub(super) stored: usize,
+    /// The partitions of all shards together. It is settled by the first eviction.
+    pub(super) fan_out: usize,
+    /// The bytes of the spilled shards' runs, once the build side has ended.
+    pub(super) spilled_bytes: u64,
+    /// How many shards have been reloaded so far. A reload moves a shard's rows in its table.
+    pub(super) reloads: u64,
 }
 
-impl<H: JoinHasher> BuildSide<H> {
+pub(super) struct BuildSide<H, L: JoinLayout> {
+    /// One for each shard.
+    pub(super) tables: PoolVec<L::Table>,
+    pub(super) partitions: Boxed<Partitioner<L, 1>>,
+    pub(super) placement: Placement,
+    /// It is empty until a reload has filled it.
+    pub(super) filter: KeyFilter,
+    reload: Option<Reload<L>>,
+    /// How many rows have been pushed.
+    pub(super) rows: u64,
+    keeps_values: bool,
+    hasher: H,
+    /// The bytes of an empty table, which are reserve.
+    empty_table_bytes: usize,
+    has_ended: bool,
+    keys_unique: Option<bool>,
+    pool: Pool,
+}
+
+/// Runs that are being read back: the last spilled shard's into its table, or all into a filter.
+struct Reload<L> {
+    reader: PartitionReader<L>,
+    /// The partitions after the reader's.
+    partitions: Range<usize>,
+    filter: Option<KeyFilter>,
+}
+
+/// How many shards a join with this first sizing has. It divides every later fan-out.
+pub(super) fn shard_count(sizing: &Sizing) -> usize {
+    1 << (sizing.limit / LIMIT_PER_SHARD).clamp(1, MAX_SHARDS.min(sizing.fan_out)).ilog2()
+}
+
+impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        let partitions = Partitioner::<Variable, 1>::reserve(sizing, sizing.fan_out);
-        [Operator::<Self>::BYTES, size_of::<Table>(), sizing.table_bytes, partitions].iter().sum()
+        let table = size_of::<L::Table>() + L::Table::reserve(MIN_FIRST_BYTES);
+        let partitions = Partitioner::<L, 1>::reserve(sizing, sizing.fan_out);
+        Operator::<Self>::BYTES + shard_count(sizing) * table + partitions
     }
 
     pub(super) fn new(
@@ -68,115 +117,229 @@ impl<H: JoinHasher> BuildSide<H> {
         kind: JoinKind,
         hasher: H,
     ) -> Result<Self> {
-        let table = Boxed::new(pool, sizing.table(pool)?)?;
-        let mut partitions = Partitioner::new(pool, spill, sizing, sizing.fan_out)?;
-        partitions.begin_split(0, sizing.fan_out, u64::MAX);
+        let tables = Self::new_tables(pool, shard_count(sizing))?;
         Ok(Self {
-            kind,
+            partitions: Partitioner::new(pool, spill, sizing, sizing.fan_out)?,
+            empty_table_bytes: tables[0].bytes(),
+            tables,
+            placement: Placement::default(),
+            filter: KeyFilter::default(),
+            reload: None,
+            rows: 0,
+            keeps_values: kind.gives_pairs(),
             hasher,
-            max_record: sizing.max_record,
-            table_reserve: table.bytes(),
-            table,
-            partitions,
-            is_spilled: false,
-            is_sealed: false,
+            has_ended: false,
             keys_unique: Some(true),
+            pool: pool.clone(),
         })
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Failure> {
-        self.push_hashed(self.hasher.hash(key), key, value)
-    }
-
-    #[inline]
-    pub(super) fn push_batch<K: AsRef<[u8]>, V: AsRef<[u8]>>(
-        &mut self,
-        rows: impl Iterator<Item = (K, V)>,
-        applied: &mut usize,
-    ) -> Result<(), Failure> {
-        let pushed = pipeline(
-            self,
-            |build| &*build.table,
-            rows,
-            |build, (key, _)| build.hasher.hash(key.as_ref()),
-            |build, (key, value), _| key.as_ref().len() + value.as_ref().len() > build.max_record,
-            #[inline(always)]
-            |build, _, hash, (key, value)| build.push_hashed(hash, key.as_ref(), value.as_ref()),
-        );
-        settle(pushed, applied)
-    }
-
-    #[inline(always)]
-    fn push_hashed(&mut self, hash: u64, key: &[u8], value: &[u8]) -> Result<(), Failure> {
-        check_record(key, value, self.max_record).map_err(Failure::Refusal)?;
-        let row = Frame::new(key, if self.kind.gives_pairs() { value } else { &[] });
-        if !self.is_spilled {
-            match insert(&mut self.table, self.kind, hash, row, Request::Required) {
-                Ok(is_new) => {
-                    self.keys_unique = self.keys_unique.map(|unique| unique & is_new);
-                    return Ok(());
-                }
-                Err(error) if error.is_out_of_room() => self.spill()?,
-                Err(error) => return Err(error.into()),
-            }
+    #[inline(never)] // A table is large, and is made on the stack.
+    fn new_tables(pool: &Pool, shards: usize) -> Result<PoolVec<L::Table>> {
+        let mut tables = PoolVec::with_capacity(pool, shards, Request::Required)?;
+        for _ in 0..shards {
+            let _fits = tables.push(L::Table::new(pool, MIN_FIRST_BYTES, shards)?);
         }
-        // Spilled keys are not compared, so uniqueness is unknown unless a duplicate has been seen.
-        self.keys_unique = self.keys_unique.filter(|unique| !unique);
-        Ok(self.partitions.push(hash, row)?)
+        Ok(tables)
     }
 
-    #[cold]
-    fn spill(&mut self) -> Result<()> {
-        self.is_spilled = true;
-        self.table.drain(|key, value| {
-            self.partitions.push(self.hasher.hash(key), Frame::new(key, value))
-        })?;
-        self.finish_runs()
+    /// Moves to the blocks and the fan-out of `sizing`, if the pool grants that. The first probe
+    /// must have done so, since it has to read those blocks and split its rows as widely.
+    pub(super) fn enlarge(&mut self, sizing: &Sizing) {
+        let Self { pool, partitions, .. } = self;
+        let grow = || partitions.grow(pool, sizing, sizing.fan_out, Request::Optional);
+        let _refused = pool.as_reserve(grow);
     }
 
-    /// Ends the input, and says whether its keys are unique, if that is known.
-    pub(super) fn seal(&mut self) -> Result<Option<bool>> {
-        self.is_sealed = true;
-        self.finish_runs()?;
-        Ok(self.keys_unique)
-    }
-
-    fn finish_runs(&mut self) -> Result<()> {
-        if self.is_spilled && self.is_sealed {
-            self.partitions.end_side(0, &mut { Budget::UNLIMITED })?;
+    /// Moves the rows of `frames` to their shards.
+    #[inline(never)]
+    pub(super) fn push_all(
+        &mut self,
+        frames: &mut FrameBuffer<L>,
+        router: &mut Router,
+    ) -> Result<()> {
+        while router.route(frames, &self.hasher, self.tables.len()) {
+            router.divide(self.placement.spilled, self.tables.len(), None, false);
+            for entry in router.spilled.take_all() {
+                self.push_to_store(entry.hash, entry.row(frames))?;
+            }
+            let (entries, prefetches) = (router.resident.take_all(), outgrow_cache(&self.tables));
+            for (position, entry) in entries.iter().enumerate() {
+                if prefetches {
+                    prefetch(&self.tables, entries, position);
+                }
+                self.push(entry.hash, entry.shard.into(), entry.row(frames))?;
+            }
         }
         Ok(())
     }
 
-    /// The table, unless it has been spilled.
-    pub(super) fn table(&self) -> Option<&Table> {
-        (!self.is_spilled).then_some(&self.table)
-    }
-}
-
-impl<H: JoinHasher> Spillable for BuildSide<H> {
-    fn give_up(&mut self, _bytes: usize) -> Result<()> {
-        if self.table.bytes() > self.table_reserve {
-            self.spill()?;
+    #[inline(always)]
+    pub(super) fn push(&mut self, hash: u64, shard: usize, row: Frame<'_>) -> Result<()> {
+        while shard >= self.placement.spilled {
+            match self.tables[shard].insert(hash, row, self.keeps_values, &self.hasher) {
+                Ok(is_new) => {
+                    self.keys_unique = if is_new { self.keys_unique } else { Some(false) };
+                    return Ok(());
+                }
+                Err(error) if error.is_out_of_room() => {
+                    self.evict_shard()?;
+                    // The buffers go first, or the other tables would take what has been freed.
+                    self.partitions.widen();
+                }
+                Err(error) => return Err(error),
+            }
         }
-        self.partitions.narrow()
+        self.push_to_store(hash, row)
+    }
+
+    #[inline(always)]
+    fn push_to_store(&mut self, hash: u64, row: Frame<'_>) -> Result<()> {
+        // Spilled keys are not compared, so uniqueness is unknown unless a duplicate has been seen.
+        self.keys_unique = self.keys_unique.filter(|unique| !unique);
+        self.partitions.push(hash, row)
+    }
+
+    /// Ends the input, and says whether its keys are unique, if that is known.
+    pub(super) fn end(&mut self) -> Result<Option<bool>> {
+        self.has_ended = true;
+        self.end_runs()?;
+        Ok(self.keys_unique)
+    }
+
+    /// Frees the tables without writing them, once no probe row can come.
+    pub(super) fn free_tables(&mut self) {
+        (self.reload, self.filter) = (None, KeyFilter::default());
+        self.tables.iter_mut().for_each(BuildTable::shrink);
+    }
+
+    fn partitions_of(&self, shards: Range<usize>) -> Range<usize> {
+        let each = self.placement.fan_out / self.tables.len();
+        shards.start * each..shards.end * each
+    }
+
+    fn run_bytes(&self, shards: Range<usize>) -> u64 {
+        self.partitions_of(shards).map(|partition| self.partitions.run(partition).bytes).sum()
+    }
+
+    /// Frees the first table that is in use, and writes its rows unless they have runs already.
+    #[cold]
+    #[inline(never)]
+    fn evict_shard(&mut self) -> Result<()> {
+        let shard = self.placement.spilled;
+        self.placement.spilled += 1;
+        if shard < self.placement.stored {
+            self.tables[shard].shrink();
+        } else {
+            if shard == 0 {
+                self.placement.fan_out = self.partitions.splitter.max_fan_out();
+            }
+            self.placement.stored += 1;
+            self.pool.count_spill();
+            let (range, fan_out) = (self.partitions_of(shard..shard + 1), self.placement.fan_out);
+            self.partitions.open_first(range.end, fan_out, &mut { Budget::UNLIMITED })?;
+            self.tables[shard].evict(&mut self.partitions, range, &self.hasher)?;
+        }
+        self.end_runs()
+    }
+
+    /// Makes what has been written readable, once no more rows can come.
+    fn end_runs(&mut self) -> Result<()> {
+        if self.has_ended && self.placement.stored > 0 {
+            self.partitions.end_side(0, &mut { Budget::UNLIMITED })?;
+            self.placement.spilled_bytes = self.run_bytes(0..self.placement.spilled);
+        }
+        Ok(())
+    }
+
+    /// Starts to reload the last spilled shard if the pool has room for its table, or else to fill
+    /// a filter. A reader needs a buffer of `buffer_bytes`. Returns whether a reload is under way.
+    pub(super) fn start_reload(&mut self, buffer_bytes: usize) -> bool {
+        if self.reload.is_none() {
+            self.reload = self.plan_reload(buffer_bytes);
+        }
+        self.reload.is_some()
+    }
+
+    fn plan_reload(&mut self, buffer_bytes: usize) -> Option<Reload<L>> {
+        let (spilled, shards) = (self.placement.spilled, self.tables.len());
+        let Some(last) = spilled.checked_sub(1) else {
+            self.filter = KeyFilter::default();
+            return None;
+        };
+        let room = self.pool.obtainable().saturating_sub(buffer_bytes);
+        let (mut first, mut filter) = (last, None);
+        if self.run_bytes(last..spilled) > (room / TABLE_BYTES_PER_RUN_BYTE) as u64 {
+            if self.filter.covers(spilled, shards) {
+                return None;
+            }
+            self.filter = KeyFilter::default();
+            // The probes' buffers need memory too.
+            let room = room.min(self.pool.share() / 8 * 5);
+            let keys = self.rows / shards as u64 * spilled as u64;
+            (first, filter) = (0, Some(KeyFilter::new(&self.pool, room, keys, spilled, shards)?));
+        }
+        let buffer = Page::new(&self.pool, buffer_bytes, Request::Optional).ok()?;
+        let reader = PartitionReader::new(FrameBuffer::new(buffer));
+        Some(Reload { reader, partitions: self.partitions_of(first..spilled), filter })
+    }
+
+    /// Reloads about a block, and goes on to the next shard at the end of one. Returns whether a
+    /// reload is still under way.
+    #[inline(never)]
+    pub(super) fn continue_reload(&mut self, budget: &mut Budget) -> Result<bool> {
+        let Some(Reload { reader, partitions, filter }) = &mut self.reload else {
+            return Ok(false);
+        };
+        if self.partitions.fill(reader, &(), budget)? {
+            let mut rows = reader.frames_mut().drain().map(|row| (self.hasher.hash(row.key), row));
+            if let Some(filter) = filter {
+                rows.for_each(|(hash, _)| filter.insert(hash));
+                return Ok(true);
+            }
+            let table = &mut self.tables[self.placement.spilled - 1];
+            let inserted = rows.try_for_each(|(hash, row)| {
+                table.insert(hash, row, self.keeps_values, &self.hasher).map(drop)
+            });
+            drop(rows);
+            match inserted {
+                Err(error) if error.is_out_of_room() => self.cancel_reload(),
+                other => other?,
+            }
+        } else if let Some(partition) = partitions.next() {
+            reader.open(Rows::Own(self.partitions.run(partition)));
+        } else if let Some(filter) = filter.take() {
+            (self.filter, self.reload) = (filter, None);
+        } else {
+            let buffer_bytes = reader.frames().capacity();
+            self.reload = None;
+            self.placement.spilled -= 1;
+            self.placement.reloads += 1;
+            self.placement.spilled_bytes = self.run_bytes(0..self.placement.spilled);
+            self.start_reload(buffer_bytes);
+        }
+        Ok(self.reload.is_some())
+    }
+
+    fn cancel_reload(&mut self) {
+        if self.reload.take().is_some() {
+            self.tables[self.placement.spilled - 1].shrink();
+        }
     }
 }
 
-/// Adds a build row to `table`, if `kind` has a use for it. Returns whether its key is new.
-#[inline(always)]
-pub(super) fn insert(
-    table: &mut Table,
-    kind: JoinKind,
-    hash: u64,
-    row: Frame<'_>,
-    request: Request,
-) -> Result<bool> {
-    let place = table.locate(hash, row.key);
-    let is_new = place.last.is_none();
-    if is_new || kind.gives_pairs() {
-        table.append(place, row.key, row.value, request)?;
+impl<H: JoinHasher, L: JoinLayout> Spillable for BuildSide<H, L> {
+    fn give_up(&mut self, bytes: usize) -> Result<()> {
+        let target = self.pool.held().saturating_sub(bytes);
+        self.cancel_reload();
+        // The filter goes last, since a byte of it spares far more rows than a byte of a table.
+        while self.pool.held() > target {
+            if self.tables.iter().all(|table| table.bytes() == self.empty_table_bytes) {
+                self.filter = KeyFilter::default();
+                return self.partitions.narrow();
+            }
+            self.evict_shard()?;
+        }
+        Ok(())
     }
-    Ok(is_new)
 }

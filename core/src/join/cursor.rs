@@ -1,48 +1,50 @@
-//! The cursors over a join's results.
+//! The cursors over a join's results, and the calls of a probe that make them.
 
-use core::{fmt, iter::Fuse, mem};
+use core::{fmt, mem, task::Waker};
 
-use super::{build::JoinHasher, kind::Row, probe::Probe};
+use super::{
+    batch::Batch, build::JoinHasher, input::Input, kind::Row, layout::JoinLayout, probe::Probe,
+};
 use crate::{
-    block::Frame,
-    error::{Error, Failure, Result, check_record},
+    block::Variable,
+    error::{Error, Result},
     map::DefaultHasher,
+    memory::Usage,
+    operator::{Budget, STEP_BYTES, Step, ready},
 };
 
-/// The bytes of rows that are looked up under one lock. They and their answers stay in cache.
-const BATCH_BYTES: usize = 16 << 10;
-
-impl<H: JoinHasher> Probe<H> {
+impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     /// Joins `rows` of keys and values, and gives the results that need not wait for
     /// [`finish`](Self::finish). Batches of a few hundred rows or more are fastest.
     ///
     /// Read the cursor to its end, since it takes rows only as it is read. If it is dropped sooner
     /// the answer can no longer be whole, so every later cursor of this probe fails with
     /// [`Error::Abandoned`]. Siblings are not affected.
-    pub fn matches<I, K, V>(&mut self, rows: I) -> Matches<'_, I::IntoIter, H>
+    pub fn matches<I, K, V>(&mut self, rows: I) -> Matches<'_, I::IntoIter, H, L>
     where
         I: IntoIterator<Item = (K, V)>,
         K: AsRef<[u8]>,
         V: AsRef<[u8]>,
     {
-        Matches { input: self.start_batch(rows.into_iter()), probe: self }
+        self.start_batch();
+        Matches { input: Input::new(rows.into_iter()), probe: self }
     }
 
     /// Joins `rows`, which are this probe's last or only ones, and gives every result that is left.
-    pub fn finish_with<I, K, V>(mut self, rows: I) -> Joined<I::IntoIter, H>
+    pub fn finish_with<I, K, V>(mut self, rows: I) -> Joined<I::IntoIter, H, L>
     where
         I: IntoIterator<Item = (K, V)>,
         K: AsRef<[u8]>,
         V: AsRef<[u8]>,
     {
-        let input = Some(self.start_batch(rows.into_iter()));
-        Joined { input, remaining: Remaining { probe: Some(self) } }
+        self.start_batch();
+        let input = Some(Input::new(rows.into_iter()));
+        Joined { input, remaining: Remaining(Stage::Joining(self)) }
     }
 
-    fn start_batch<I: Iterator>(&mut self, rows: I) -> Input<I> {
+    fn start_batch(&mut self) {
         self.fail_if_in_batch();
         self.is_in_batch = true;
-        Input { rows: rows.fuse(), is_taking_rows: false }
     }
 
     /// Ends this probe's input, and gives the results that have had to wait.
@@ -50,64 +52,25 @@ impl<H: JoinHasher> Probe<H> {
     /// # Errors
     ///
     /// A failure of the store, or [`Error::Abandoned`] as in [`matches`](Self::matches).
-    pub fn finish(mut self) -> Result<Remaining<H>> {
+    pub fn finish(mut self) -> Result<Remaining<H, L>> {
         self.fail_if_in_batch();
-        self.deferred.call(|deferred| deferred.end_input())?;
-        Ok(Remaining { probe: Some(self) })
+        self.close();
+        self.call(|deferred, batch| deferred.end_input(batch, &mut { Budget::UNLIMITED }))?;
+        Ok(Remaining(Stage::Joining(self)))
     }
 
     fn fail_if_in_batch(&mut self) {
         if self.is_in_batch {
-            self.batch.abandon();
-            let _latched = self.deferred.call(|_| Err::<(), _>(Error::Abandoned));
+            let _latched = self.call(|_, _| Err::<(), _>(Error::Abandoned));
         }
     }
 }
 
-/// The caller's probe rows, on their way into the batch.
-struct Input<I> {
-    rows: Fuse<I>,
-    /// Set while `rows` runs. If it panics a row may be lost, so the flag then poisons the probe.
-    is_taking_rows: bool,
-}
-
-impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
-    /// Works until the batch has a result. Returns `false` if no row is left.
-    fn advance<H: JoinHasher>(&mut self, probe: &mut Probe<H>) -> Result<bool> {
-        if self.is_taking_rows {
-            return probe.deferred.call(|_| Err(Error::Poisoned));
-        }
-        loop {
-            if probe.batch.probe.frames().is_empty() {
-                self.is_taking_rows = true;
-                let taken = self.take_rows(probe);
-                self.is_taking_rows = false;
-                taken?;
-            }
-            let Probe { deferred, batch, is_in_batch, .. } = probe;
-            *is_in_batch = deferred.call(|deferred| deferred.answer_or_defer(batch))?;
-            if !*is_in_batch || batch.seek() {
-                return Ok(*is_in_batch);
-            }
-        }
-    }
-
-    fn take_rows<H: JoinHasher>(&mut self, probe: &mut Probe<H>) -> Result<()> {
-        let sizing = &probe.join.sizing;
-        let frames = probe.batch.probe.frames_mut();
-        frames.clear();
-        while frames.len() < sizing.block.min(BATCH_BYTES)
-            && let Some((key, value)) = self.rows.next()
-        {
-            let row = Frame::new(key.as_ref(), value.as_ref());
-            // The refusal goes through the cell, which reports an earlier failure in its place.
-            check_record(row.key, row.value, sizing.max_record)
-                .or_else(|refusal| probe.deferred.feed(|_| Err(Failure::Refusal(refusal))))?;
-            let pushed = frames.push(row);
-            debug_assert!(pushed, "the buffer holds a block and the longest row");
-        }
-        Ok(())
-    }
+/// Takes steps until one is ready.
+#[inline(never)]
+fn until_ready(mut advance: impl FnMut(&mut Budget) -> Result<Step>) -> Result<()> {
+    while advance(&mut Budget::new(4 * STEP_BYTES))? != Step::Ready {}
+    Ok(())
 }
 
 /// What a batch of probe rows comes to.
@@ -126,12 +89,12 @@ pub enum Answer<'a> {
 ///
 /// It holds no lock between calls, so it can pause anywhere, even among the values of one key.
 #[must_use = "rows are joined only as the cursor is read"]
-pub struct Matches<'a, I, H: JoinHasher = DefaultHasher> {
-    probe: &'a mut Probe<H>,
+pub struct Matches<'a, I: Iterator, H: JoinHasher = DefaultHasher, L: JoinLayout = Variable> {
+    probe: &'a mut Probe<H, L>,
     input: Input<I>,
 }
 
-impl<I, K, V, H> Matches<'_, I, H>
+impl<I, K, V, H, L: JoinLayout> Matches<'_, I, H, L>
 where
     I: Iterator<Item = (K, V)>,
     K: AsRef<[u8]>,
@@ -145,11 +108,50 @@ where
     /// As [`Joined::next_row`].
     #[inline]
     pub fn next_answer(&mut self) -> Result<Option<Answer<'_>>> {
-        if self.probe.batch.seek() || self.input.advance(self.probe)? {
-            return Ok(self.probe.batch.take().map(Answer::Row));
+        Ok(match self.seek()? {
+            Ok(batch) => batch.take().map(Answer::Row),
+            Err(deferred) => (deferred > 0).then_some(Answer::Deferred(deferred)),
+        })
+    }
+
+    /// Works until a result or the end is ready, or about `bytes` have been processed. A join never
+    /// waits for a sibling, so it has no use for the waker.
+    ///
+    /// # Errors
+    ///
+    /// As [`next_answer`](Self::next_answer).
+    pub fn step(&mut self, bytes: usize, _waker: &Waker) -> Result<Step> {
+        self.advance(&mut Budget::new(bytes))
+    }
+
+    /// Waits until a result or the end is ready, and yields to other tasks after each step.
+    ///
+    /// # Errors
+    ///
+    /// As [`step`](Self::step).
+    pub async fn ready(&mut self) -> Result<()> {
+        ready(|bytes, waker| self.step(bytes, waker)).await
+    }
+
+    /// What the join holds, and what it has spilled and read, as in [`Probe::usage`].
+    pub fn usage(&self) -> Usage {
+        self.probe.usage()
+    }
+
+    fn advance(&mut self, budget: &mut Budget) -> Result<Step> {
+        self.input.advance(self.probe, budget)
+    }
+
+    /// The batch at its next result or, at the end, the deferred rows that have not been reported.
+    #[inline(always)]
+    pub(super) fn seek(&mut self) -> Result<Result<&mut Batch<L>, u64>> {
+        if !self.probe.batch.seek() {
+            until_ready(|budget| self.advance(budget))?;
+            if !self.probe.is_in_batch {
+                return Ok(Err(mem::take(&mut self.probe.batch.deferred)));
+            }
         }
-        let deferred = mem::take(&mut self.probe.batch.deferred);
-        Ok((deferred > 0).then_some(Answer::Deferred(deferred)))
+        Ok(Ok(&mut self.probe.batch))
     }
 }
 
@@ -157,36 +159,76 @@ where
 ///
 /// The work happens as it is read, so dropping it cancels the rest.
 #[must_use = "rows are joined only as the cursor is read"]
-pub struct Joined<I, H: JoinHasher = DefaultHasher> {
+pub struct Joined<I: Iterator, H: JoinHasher = DefaultHasher, L: JoinLayout = Variable> {
     /// `None` once the probe rows have ended.
     input: Option<Input<I>>,
-    remaining: Remaining<H>,
+    remaining: Remaining<H, L>,
 }
 
-impl<I, K, V, H> Joined<I, H>
+impl<I, K, V, H, L: JoinLayout> Joined<I, H, L>
 where
     I: Iterator<Item = (K, V)>,
     K: AsRef<[u8]>,
     V: AsRef<[u8]>,
     H: JoinHasher,
 {
-    /// The next result, or `None` at the end.
+    /// The next result, or `None` at the end. It takes as many [steps](Self::step) as that needs.
     ///
     /// # Errors
     ///
-    /// [`Error::RecordTooLarge`] refuses the row last taken from the iterator, and the next call
-    /// goes on with the others. Any other error, such as a failure of the store, is returned by
-    /// every later call too.
+    /// - [`Error::RecordTooLarge`] and [`Error::WrongWidth`] refuse the row last taken from the
+    ///   iterator, and the next call goes on with the others.
+    /// - The pool may refuse room for a row that is far longer than any before it. The next call
+    ///   tries that row again.
+    /// - Any other error, such as a failure of the store, is returned by every later call too.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
-        if let (Some(input), Some(probe)) = (&mut self.input, &mut self.remaining.probe)
-            && !probe.batch.seek()
-            && !input.advance(probe)?
-        {
-            probe.deferred.call(|deferred| deferred.end_input())?;
+        Ok(self.seek()?.and_then(Batch::take))
+    }
+
+    /// Works until a result or the end is ready, or about `bytes` have been processed. A join never
+    /// waits for a sibling, so it has no use for the waker.
+    ///
+    /// # Errors
+    ///
+    /// As [`next_row`](Self::next_row).
+    pub fn step(&mut self, bytes: usize, _waker: &Waker) -> Result<Step> {
+        self.advance(&mut Budget::new(bytes))
+    }
+
+    /// Waits until a result or the end is ready, and yields to other tasks after each step.
+    ///
+    /// # Errors
+    ///
+    /// As [`step`](Self::step).
+    pub async fn ready(&mut self) -> Result<()> {
+        ready(|bytes, waker| self.step(bytes, waker)).await
+    }
+
+    /// What the join holds, and what it has spilled and read, as in [`Probe::usage`].
+    pub fn usage(&self) -> Usage {
+        self.remaining.usage()
+    }
+
+    fn advance(&mut self, budget: &mut Budget) -> Result<Step> {
+        if let (Some(input), Stage::Joining(probe)) = (&mut self.input, &mut self.remaining.0) {
+            let step = input.advance(probe, budget)?;
+            if probe.is_in_batch {
+                return Ok(step);
+            }
+            probe.close();
             self.input = None;
         }
-        self.remaining.next_row()
+        self.remaining.advance(budget)
+    }
+
+    /// The batch at its next result, or `None` at the end.
+    #[inline(always)]
+    pub(super) fn seek(&mut self) -> Result<Option<&mut Batch<L>>> {
+        if !self.remaining.batch().is_some_and(Batch::seek) {
+            until_ready(|budget| self.advance(budget))?;
+        }
+        Ok(self.remaining.batch())
     }
 }
 
@@ -194,43 +236,95 @@ where
 ///
 /// The work happens as it is read, so dropping it cancels the rest. Its memory is freed at its end.
 #[must_use = "the answer is not whole without these rows"]
-pub struct Remaining<H: JoinHasher = DefaultHasher> {
-    probe: Option<Probe<H>>,
+pub struct Remaining<H: JoinHasher = DefaultHasher, L: JoinLayout = Variable>(Stage<H, L>);
+
+enum Stage<H: JoinHasher, L: JoinLayout> {
+    Joining(Probe<H, L>),
+    /// The probe has been freed, and these were its last figures.
+    Ended(Usage),
 }
 
-impl<H: JoinHasher> Remaining<H> {
-    /// The next result, or `None` at the end.
+impl<H: JoinHasher, L: JoinLayout> Remaining<H, L> {
+    /// The next result, or `None` at the end. It takes as many [steps](Self::step) as that needs.
     ///
     /// # Errors
     ///
     /// A failure of the store, which every later call returns too.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
-        while let Some(Probe { deferred, batch, .. }) = &mut self.probe
-            && !batch.seek()
+        Ok(self.seek()?.and_then(Batch::take))
+    }
+
+    /// Works until a result or the end is ready, or about `bytes` have been processed. A join never
+    /// waits for a sibling, so it has no use for the waker.
+    ///
+    /// # Errors
+    ///
+    /// As [`next_row`](Self::next_row).
+    pub fn step(&mut self, bytes: usize, _waker: &Waker) -> Result<Step> {
+        self.advance(&mut Budget::new(bytes))
+    }
+
+    /// Waits until a result or the end is ready, and yields to other tasks after each step.
+    ///
+    /// # Errors
+    ///
+    /// As [`step`](Self::step).
+    pub async fn ready(&mut self) -> Result<()> {
+        ready(|bytes, waker| self.step(bytes, waker)).await
+    }
+
+    /// What the join holds, and what it has spilled and read, as in [`Probe::usage`].
+    pub fn usage(&self) -> Usage {
+        match &self.0 {
+            Stage::Joining(probe) => probe.usage(),
+            Stage::Ended(usage) => *usage,
+        }
+    }
+
+    fn advance(&mut self, budget: &mut Budget) -> Result<Step> {
+        while let Stage::Joining(probe) = &mut self.0
+            && !probe.batch.seek()
         {
-            if !deferred.call(|deferred| deferred.join_deferred(batch))? {
-                self.probe = None;
+            if budget.is_spent() {
+                return Ok(Step::Working);
+            }
+            if !probe.call(|deferred, batch| deferred.join_deferred(batch, budget))? {
+                self.0 = Stage::Ended(Usage { used: 0, spillable: 0, ..probe.usage() });
             }
         }
-        Ok(self.probe.as_mut().and_then(|probe| probe.batch.take()))
+        Ok(Step::Ready)
+    }
+
+    #[inline(always)]
+    fn batch(&mut self) -> Option<&mut Batch<L>> {
+        if let Stage::Joining(probe) = &mut self.0 { Some(&mut probe.batch) } else { None }
+    }
+
+    /// The batch at its next result, or `None` at the end.
+    #[inline(always)]
+    pub(super) fn seek(&mut self) -> Result<Option<&mut Batch<L>>> {
+        if !self.batch().is_some_and(Batch::seek) {
+            until_ready(|budget| self.advance(budget))?;
+        }
+        Ok(self.batch())
     }
 }
 
-impl<I, H: JoinHasher> fmt::Debug for Matches<'_, I, H> {
+impl<I: Iterator, H: JoinHasher, L: JoinLayout> fmt::Debug for Matches<'_, I, H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Matches").field(&self.probe).finish()
     }
 }
 
-impl<H: JoinHasher> fmt::Debug for Remaining<H> {
+impl<H: JoinHasher, L: JoinLayout> fmt::Debug for Remaining<H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Remaining").field(&self.probe).finish()
+        f.debug_tuple("Remaining").field(&self.usage()).finish()
     }
 }
 
-impl<I, H: JoinHasher> fmt::Debug for Joined<I, H> {
+impl<I: Iterator, H: JoinHasher, L: JoinLayout> fmt::Debug for Joined<I, H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Joined").field(&self.remaining.probe).finish()
+        f.debug_tuple("Joined").field(&self.remaining.usage()).finish()
     }
 }

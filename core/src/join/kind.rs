@@ -1,5 +1,7 @@
 //! The kinds of join, and the rows that they give.
 
+use crate::block::Frame;
+
 /// Which rows a [`Join`](crate::Join) gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -42,6 +44,11 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    #[inline(always)]
+    pub(super) fn new(probe: Frame<'a>, build: Option<&'a [u8]>) -> Self {
+        Self { key: probe.key, probe: probe.value, build }
+    }
+
     /// The key.
     #[inline]
     pub fn key(&self) -> &'a [u8] {

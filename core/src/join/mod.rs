@@ -1,15 +1,30 @@
-//! The hash join.
+//! The hybrid hash join.
 //!
-//! A join first takes its *build side* into a hash table. Each *probe*, one for a thread, then
-//! copies a *batch* of the other side's rows, looks them up, and gives the results.
+//! A join first takes its *build side*. The hash of a row's key picks one of up to 16 *shards*, each
+//! with a hash table. Each *probe*, one for a thread, then copies a *batch* of the other side's rows,
+//! looks them up, and gives the results.
+//!
+//! # When memory is short
+//!
+//! If a table cannot grow, or the pool asks for memory, shards are *evicted* from the first on, until
+//! that is enough. Each has its own range of [partitions](crate::partition) on the store.
+//!
+//! ```text
+//!   shard         0          1          2          3     …    15
+//!   in memory                        [table]    [table]     [table]
+//!   on the store  [runs]     [runs]  [runs]
+//!                 └──── spilled ───┘ reloaded
+//! ```
+//!
+//! A probe cannot answer a row of a spilled shard, so it *defers* it: it writes the row to the same
+//! partition, on a tape of its own. Now and then it asks the build side to *reload*. If the pool has
+//! room again, the last spilled shards are read back into their tables. If not, their keys are read
+//! into a Bloom filter, so that rows which cannot match are no longer deferred.
 //!
 //! # How a spilled join finishes
 //!
-//! If the table cannot grow, or the pool asks for its memory, the build side is split by hash into
-//! [partitions](crate::partition) on the store. A probe can then no longer answer a row, so it
-//! *defers* it: it splits its rows in the same way, onto a tape of its own. When its input ends, it
-//! pairs each of its runs with the build side's run of the same partition, and takes the pairs one
-//! at a time.
+//! When a probe's input ends, it pairs each of its runs with the build side's run of the same
+//! partition, and takes the pairs one at a time. The last probe to end frees the shards' tables.
 //!
 //! ```text
 //!   ┌─► pop a partition ─► load its build rows ── fit ──► look up its probe rows ─────────┐
@@ -27,41 +42,56 @@
 //! No split can divide its rows, so they take the nested loop, which needs only the reserve.
 //!
 //! A lookup stops when the batch has no room for another result, which may be among the values of
-//! one key. If the table is gone when it resumes, a nested loop finishes that row, and skips the
-//! values that have been given.
+//! one key. If the table has been evicted when it resumes, a nested loop finishes that row, and skips
+//! the values that have been given.
 //!
 //! | File | Job |
 //! | --- | --- |
 //! | `kind.rs` | Which rows each kind of join gives |
-//! | `build.rs` | The build side, in a table or in partitions |
+//! | `table.rs`, `layout.rs`, `columns.rs` | What differs between row layouts: the table and the results |
+//! | `filter.rs` | The Bloom filter |
+//! | `router.rs` | Hashing a batch, and dividing it by where its shards are |
+//! | `build.rs` | The shards: eviction and reloading |
 //! | `batch.rs` | The probe rows that are being answered: the lookup and the nested loop |
 //! | `deferred.rs` | A probe's deferred rows, and the loop above |
-//! | `probe.rs`, `cursor.rs`, `join.rs` | The public types |
+//! | `probe.rs`, `input.rs`, `cursor.rs`, `column_cursor.rs`, `join.rs` | The public types |
 //!
 //! # Invariants
 //!
 //! - A probe row is either answered or deferred, never both.
 //! - A key's build values are in the order of their pushes, in a table and in a run alike.
-//! - The build side's runs do not change once it has both ended and spilled.
-//! - A partition's table is a copy of a run, so it can be dropped at any moment.
+//! - Once the build side has ended, a shard's runs are whole and never change. So a reloaded table,
+//!   the filter and a partition's table are copies, which can be dropped at any moment.
+//! - Every probe's reserve holds the build side's longest row and block, and splits as widely.
 //!
 //! # Locking
 //!
 //! The build side is one [cell](crate::operator), and each probe's deferred rows are another. A
-//! probe locks its own cell, and then read-locks the build side for one batch or one block. The
-//! build side never takes a probe's lock. The batch is in no cell, so no lock is held while the
-//! caller has a result.
+//! probe locks its own cell, and then the build side for one batch or one block: to read, or to
+//! write for a reload. It asks for no memory under a read lock. The build side never takes a probe's
+//! lock. The batch is in no cell, so no lock is held while the caller has a result.
+
+#![expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 
 mod batch;
 mod build;
+mod column_cursor;
+mod columns;
 mod cursor;
 mod deferred;
+mod filter;
+mod input;
 #[allow(clippy::module_inception)]
 mod join;
 mod kind;
+mod layout;
 mod probe;
+mod router;
+mod table;
 
 pub use build::JoinHasher;
+pub use column_cursor::ColumnAnswer;
+pub use columns::RowColumns;
 pub use cursor::{Answer, Joined, Matches, Remaining};
 pub use join::{Join, JoinBuilder};
 pub use kind::{JoinKind, Row};

@@ -1,17 +1,19 @@
 //! A probe: one thread's handle of the finished build side.
 
-use core::fmt;
+use core::{fmt, mem};
 
 use super::{
     batch::Batch,
     build::{JoinHasher, SharedJoin},
     deferred::DeferredRows,
+    layout::JoinLayout,
 };
 use crate::{
-    error::{Error, Result},
+    block::{Frame, Variable},
+    error::{Error, Failure, Result, check_record},
     map::DefaultHasher,
-    memory::{Boxed, Shared, sync::Ordering},
-    operator::{Operator, Sizing},
+    memory::{Boxed, Request, Shared, Usage, sync::Ordering},
+    operator::{Operator, Sizing, Spillable},
 };
 
 /// Joins batches of rows with the build side of a [`Join`](crate::Join), from [`finish`](crate::Join::finish).
@@ -60,35 +62,38 @@ use crate::{
 /// }
 /// ```
 #[must_use = "deferred rows are answered only by `finish`"]
-pub struct Probe<H: JoinHasher = DefaultHasher> {
-    pub(super) join: Shared<SharedJoin<H>>,
-    pub(super) deferred: Operator<DeferredRows<H>>,
-    pub(super) batch: Boxed<Batch>,
+pub struct Probe<H: JoinHasher = DefaultHasher, L: JoinLayout = Variable> {
+    pub(super) join: Shared<SharedJoin<H, L>>,
+    deferred: Operator<DeferredRows<H, L>>,
+    pub(super) batch: Boxed<Batch<L>>,
+    /// The bytes of rows that the reserve is sized for.
+    load: usize,
+    /// Whether it counts among the join's open probes.
+    is_open: bool,
     /// Whether the last `Matches` has yet to reach its end.
     pub(super) is_in_batch: bool,
     pub(super) keys_unique: Option<bool>,
 }
 
-impl<H: JoinHasher> Probe<H> {
+impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        Operator::<DeferredRows<H>>::BYTES
-            + DeferredRows::<H>::reserve(sizing)
-            + Batch::reserve(sizing)
+        let cell = Operator::<DeferredRows<H, L>>::BYTES;
+        cell + DeferredRows::<H, L>::reserve(sizing) + Batch::<L>::reserve(sizing)
     }
 
     #[inline(never)]
-    pub(super) fn new(join: Shared<SharedJoin<H>>, keys_unique: Option<bool>) -> Result<Self> {
-        let SharedJoin { pool, name, sizing, kind, .. } = &*join;
+    pub(super) fn new(join: Shared<SharedJoin<H, L>>, sizing: &Sizing) -> Result<Self> {
         // The batch is part of the reserve, but lives outside the cell.
-        let mut batch = Err(Error::Poisoned);
-        let deferred = Operator::new(pool, name, Self::reserve(sizing), |own| {
-            let deferred = DeferredRows::new(own, &join)?;
-            batch = Ok(Batch::new(own, sizing, *kind)?);
-            Ok(deferred)
+        let mut batch = None;
+        let deferred = Operator::new(&join.pool, join.name, Self::reserve(sizing), |own| {
+            batch = None;
+            let new_batch = Batch::new(own, sizing, join.kind)?;
+            DeferredRows::new(own, &join, sizing).inspect(|_| batch = Some(new_batch))
         })?;
-        let batch = batch?;
-        join.probes.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { join, deferred, batch, is_in_batch: false, keys_unique })
+        let batch = batch.ok_or(Error::Poisoned)?;
+        join.open_probes.fetch_add(1, Ordering::Relaxed);
+        let (is_open, is_in_batch, keys_unique) = (true, false, None);
+        Ok(Self { join, deferred, batch, load: 0, is_open, is_in_batch, keys_unique })
     }
 
     /// Whether no key was pushed twice. `None` if the build side was spilled before that was known.
@@ -105,17 +110,103 @@ impl<H: JoinHasher> Probe<H> {
     ///
     /// The pool's refusal of the sibling's reserve.
     pub fn sibling(&self) -> Result<Self> {
-        Self::new(self.join.clone(), self.keys_unique)
+        let mut sibling = Self::new(self.join.clone(), &self.batch.sizing)?;
+        sibling.keys_unique = self.keys_unique;
+        Ok(sibling)
+    }
+
+    /// What this probe and the build side hold together, and what they have spilled and read.
+    ///
+    /// [`Pool::usage`](crate::Pool::usage) lists them apart, so that siblings count the build side
+    /// once. The peak is the larger of theirs, and the id is the probe's.
+    pub fn usage(&self) -> Usage {
+        let (own, build) = (self.deferred.usage(), self.join.build.usage());
+        let used = own.used + build.used;
+        Usage {
+            used,
+            spillable: own.spillable + build.spillable,
+            peak: own.peak.max(build.peak).max(used),
+            bytes_spilled: own.bytes_spilled + build.bytes_spilled,
+            bytes_read: own.bytes_read + build.bytes_read,
+            spill_count: own.spill_count + build.spill_count,
+            ..own
+        }
+    }
+
+    /// Runs a call in the probe's cell. After a failure the batch gives no more results.
+    #[inline]
+    pub(super) fn call<R>(
+        &mut self,
+        call: impl FnOnce(&mut DeferredRows<H, L>, &mut Batch<L>) -> Result<R>,
+    ) -> Result<R> {
+        let result = self.deferred.call(|deferred| call(deferred, &mut self.batch));
+        result.inspect_err(|_| self.batch.abandon())
+    }
+
+    /// Checks a row of either side that is not usual, and enlarges the reserve for it. A refusal
+    /// goes through the cell, which reports an earlier failure in its place.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn admit(&mut self, row: Frame<'_>) -> Result<()> {
+        self.deferred.feed(|deferred| {
+            let (batch, bytes) = (&mut *self.batch, row.record_bytes());
+            L::check_widths(row.key, row.value)
+                .and(check_record(row.key, row.value, batch.sizing.max_record))
+                .map_err(Failure::Refusal)?;
+            let larger = batch.sizing.for_record(bytes);
+            // A row that fits as it is does not justify taking memory from anyone.
+            if deferred.enlarge(batch, &larger, Request::Optional).is_err()
+                && bytes > batch.sizing.record
+            {
+                deferred.give_up(usize::MAX)?;
+                deferred.enlarge(batch, &larger, Request::Required).map_err(Failure::Refusal)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Moves to larger blocks and more partitions as the load grows by `bytes`. Returns whether it
+    /// has. The batch must be done.
+    #[inline(always)]
+    pub(super) fn add_load(&mut self, bytes: usize) -> bool {
+        self.load = self.load.saturating_add(bytes);
+        self.load >= self.batch.sizing.next_load && self.enlarge_for_load()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enlarge_for_load(&mut self) -> bool {
+        // Halved at the top of the range, so that it can go on doubling.
+        self.load = self.load.min(usize::MAX / 4);
+        self.batch.sizing.next_load = 2 * self.load;
+        let larger = self.batch.sizing.for_load(self.load, self.deferred.pool().share());
+        let Some(larger) = larger else { return false };
+        let enlarge = |deferred: &mut DeferredRows<H, L>, batch: &mut Batch<L>| {
+            Ok(deferred.enlarge(batch, &larger, Request::Optional).is_ok())
+        };
+        self.call(enlarge) == Ok(true)
+    }
+
+    /// Says that this probe takes no more rows. The last one to do so frees the build side's tables.
+    pub(super) fn close(&mut self) {
+        if mem::take(&mut self.is_open) && self.join.open_probes.fetch_sub(1, Ordering::AcqRel) == 1
+        {
+            // A failed build side has freed them already, and whoever reads it next is told.
+            let _failed = self.join.build.call(|build| {
+                build.free_tables();
+                Ok(())
+            });
+        }
     }
 }
 
-impl<H: JoinHasher> Drop for Probe<H> {
+impl<H: JoinHasher, L: JoinLayout> Drop for Probe<H, L> {
     fn drop(&mut self) {
-        self.join.probes.fetch_sub(1, Ordering::Relaxed);
+        self.close();
     }
 }
 
-impl<H: JoinHasher> fmt::Debug for Probe<H> {
+impl<H: JoinHasher, L: JoinLayout> fmt::Debug for Probe<H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Probe").field(&self.deferred).finish()
     }

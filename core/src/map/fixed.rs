@@ -51,6 +51,8 @@ pub(crate) struct FixedTable<const KEY: usize, const VALUE: usize> {
     /// table is emptied: keys that come back in the order of their old slots would pile up.
     multiplier: u64,
     shift: u32,
+    /// How many tables like it are in use together, and so share the cache.
+    peers: usize,
     pool: Pool,
 }
 
@@ -72,10 +74,16 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
             threshold: 0,
             multiplier: 0x9e37_79b9_7f4a_7c15,
             shift: 0,
+            peers: 1,
             pool: pool.clone(),
         };
         table.start_afresh();
         Ok(table)
+    }
+
+    /// Says that it is one of `peers` tables that are used together.
+    pub(crate) fn one_of(self, peers: usize) -> Self {
+        Self { peers, ..self }
     }
 
     #[inline]
@@ -122,6 +130,46 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
             return self.zero.as_ref();
         }
         self.search(hash, key).ok().map(|slot| &self.view()[slot].value)
+    }
+
+    /// One step of a search, without a branch on what it finds: the value in the slot `distance`
+    /// after the key's first, whether that is the key's, and whether the search ends there. If it
+    /// ends without the key the value is zeros, unless `move_out` has left stale ones.
+    #[inline(always)]
+    pub(crate) fn probe(
+        &self,
+        hash: u64,
+        key: &[u8; KEY],
+        distance: usize,
+    ) -> (&[u8; VALUE], bool, bool) {
+        if *key == [0; KEY] {
+            let value = self.zero.as_ref().unwrap_or(const { &[0; VALUE] });
+            return (value, self.zero.is_some(), true);
+        }
+        let slots = self.view();
+        let slot = match distance {
+            0 => &slots[self.home(hash)],
+            _ => &slots[(self.home(hash) + distance) & (slots.len() - 1)],
+        };
+        let is_match = slot.key == *key;
+        (&slot.value, is_match, is_match | (slot.key == [0; KEY]))
+    }
+
+    /// Makes an empty table large enough for `keys`, if the pool grants that.
+    pub(crate) fn presize(&mut self, keys: usize, request: Request) {
+        debug_assert!(self.is_empty());
+        let bytes = |slots: usize| slots.next_power_of_two().saturating_mul(Self::SLOT_BYTES);
+        let keys = keys.min(usize::MAX / 8);
+        let wanted = bytes(keys * 5 / 2).min(bytes(4 * CACHED_BYTES / Self::SLOT_BYTES));
+        let wanted = wanted.max(bytes(keys / 5 * 8));
+        if wanted > self.slots.len() {
+            self.shrink();
+            if let Ok(larger) = Page::new(&self.pool, wanted, request) {
+                self.first_slots = mem::replace(&mut self.slots, larger);
+                self.fit_to_slots();
+                self.threshold = self.view().len() / 8 * 5;
+            }
+        }
     }
 
     #[inline(always)]
@@ -180,9 +228,11 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
             self.move_to(doubled, hash);
             return Ok(());
         }
+        // Searches in a crowded table are long, which is worth it only to keep the sole table.
+        let fullest = if self.peers == 1 { capacity * 13 / 16 } else { capacity / 8 * 5 };
         match Page::new(&self.pool, self.slots.len().saturating_mul(2), request) {
             Ok(doubled) => self.move_to(doubled, hash),
-            Err(_) if self.len < capacity * 13 / 16 => self.threshold = capacity * 13 / 16,
+            Err(_) if self.len < fullest => self.threshold = fullest,
             Err(refusal) => return Err(refusal),
         }
         Ok(())
@@ -209,7 +259,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         let capacity = self.view().len();
         self.shift = u64::BITS - capacity.ilog2();
         // Each extra probe is a mispredicted branch, so a table is sparse while that costs no cache.
-        self.threshold = match self.slots.len() >> 10 {
+        self.threshold = match (self.slots.len() >> 10).saturating_mul(self.peers) {
             0..=128 => capacity / 8,
             129..=512 => capacity / 4,
             _ => capacity / 8 * 5,

@@ -74,8 +74,18 @@ impl Table {
 
     /// A table that keeps its index fuller than a map does, and takes huge pages while they are free.
     pub(crate) fn dense(pool: &Pool, first_page_bytes: usize, slots: usize) -> Result<Self> {
-        let largest_page = pool.page_size().saturating_mul(16).min(HUGE_PAGE_BYTES);
-        let pages = PageTable::new(pool, first_page_bytes, pool.page_size(), largest_page)?;
+        Self::dense_with_pages(pool, first_page_bytes, slots, pool.page_size())
+    }
+
+    /// As `dense`, for one of several tables, which would leave too much of the pool's pages unused.
+    pub(crate) fn dense_with_pages(
+        pool: &Pool,
+        first_page_bytes: usize,
+        slots: usize,
+        page_size: usize,
+    ) -> Result<Self> {
+        let largest_page = page_size.saturating_mul(16).min(HUGE_PAGE_BYTES);
+        let pages = PageTable::new(pool, first_page_bytes, page_size, largest_page)?;
         Self::new(pool, pages, Growth::DENSE, slots.max(MIN_CAPACITY))
     }
 

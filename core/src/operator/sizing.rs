@@ -26,7 +26,7 @@ pub(crate) struct Sizing {
     pub(crate) limit: usize,
     scale: usize,
     /// The load at which a larger scale is next considered.
-    pub(super) next_load: usize,
+    pub(crate) next_load: usize,
     /// The longest key and value together that is accepted.
     pub(crate) max_record: usize,
     /// The longest that the reserve holds now.

@@ -1,5 +1,7 @@
 //! The partitions that wait for their turn, and reading one back.
 
+use core::ops::Range;
+
 use super::splitter::{SpareWriter, Splitter};
 use crate::{
     block::{Coder, Frame, FrameBuffer, Layout, Output, Run, RunReader, Spill, Tape},
@@ -40,6 +42,18 @@ pub(crate) trait SharedRuns {
         partition: usize,
         read: impl FnOnce(Run, &Tape) -> Result<R>,
     ) -> Result<Option<R>>;
+}
+
+/// For a reader of a partitioner's own runs.
+impl SharedRuns for () {
+    fn with_run<R>(
+        &self,
+        _: usize,
+        _: usize,
+        _: impl FnOnce(Run, &Tape) -> Result<R>,
+    ) -> Result<Option<R>> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -178,6 +192,22 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         }
     }
 
+    /// Lets the first `count` partitions of a split of level 0 take rows, and begins that split if
+    /// need be. The others take no memory. Returns `false` if `budget` ran out first.
+    pub(crate) fn open_first(
+        &mut self,
+        count: usize,
+        fan_out: usize,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        if !self.is_splitting() {
+            self.begin_split(0, fan_out, u64::MAX);
+            self.splitter.open = 0;
+        }
+        let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
+        self.splitter.open_first(count, output, budget)
+    }
+
     /// Appends a row to the partition of its hash.
     #[inline(always)]
     pub(crate) fn push(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
@@ -210,8 +240,18 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         &'a mut self,
         spare: &'a mut [u8],
     ) -> Result<SpareWriter<'a, L>> {
-        debug_assert!(self.is_splitting());
-        self.splitter.write_through(spare, Output { coder: &mut self.coder, tape: &mut self.tape })
+        self.write_some_through(0..self.splitter.fan_out(), spare)
+    }
+
+    /// As `write_through`, for rows that all belong to `partitions`, which share `spare`.
+    pub(crate) fn write_some_through<'a>(
+        &'a mut self,
+        partitions: Range<usize>,
+        spare: &'a mut [u8],
+    ) -> Result<SpareWriter<'a, L>> {
+        debug_assert!(self.is_splitting() && partitions.end <= self.splitter.open);
+        let output = Output { coder: &mut self.coder, tape: &mut self.tape };
+        self.splitter.write_through(spare, partitions, output)
     }
 
     /// Takes wide buffers now, before something else takes the memory.
@@ -229,8 +269,12 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     pub(crate) fn end_side(&mut self, side: usize, budget: &mut Budget) -> Result<bool> {
         let partitions = &mut self.pending[self.split_start.unwrap_or_default()..];
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
-        self.splitter
-            .end_runs(output, budget, |number, run| partitions[number].sides[side] = Rows::Own(run))
+        self.splitter.end_runs(output, budget, |number, run| {
+            // A side may be ended again for partitions that have been opened since.
+            if run.bytes > 0 {
+                partitions[number].sides[side] = Rows::Own(run);
+            }
+        })
     }
 
     /// Moves the rest of `reader`'s rows to the partitions that `pick` gives, and ends `side`.

@@ -3,7 +3,7 @@
 //! Each partition has a buffer. The reserve holds narrow ones, which are enough to finish and fill
 //! whole sectors. Wide ones make large writes, and are taken within the operator's share.
 
-use core::{marker::PhantomData, mem};
+use core::{marker::PhantomData, mem, ops::Range};
 
 use crate::{
     block::{Coder, Frame, Layout, Output, Run, RunWriter, Tape},
@@ -19,6 +19,8 @@ const WIDEN_PAUSE: usize = 4;
 pub(crate) struct Splitter<L> {
     writers: PoolVec<RunWriter>,
     fan_out: usize,
+    /// Only the partitions below this number take rows, so only they need wide buffers.
+    pub(super) open: usize,
     /// Picks the split, so that each level of splitting is independent of the one before.
     seed: u64,
     buffers: Page,
@@ -33,6 +35,16 @@ pub(crate) struct Splitter<L> {
     ended: usize,
     pool: Pool,
     layout: PhantomData<L>,
+}
+
+/// Which of `partitions` a split of level 0 gives to `hash`. Where one count divides another, each
+/// of the fewer partitions is a range of the others.
+#[inline(always)]
+pub(crate) fn first_level_partition(hash: u64, partitions: usize) -> usize {
+    // Mixed again, so that a partition's keys still spread over a table's index.
+    let product = u128::from(hash) * 0xa076_1d64_78bd_642f;
+    let mixed = (product as u64 ^ (product >> 64) as u64) >> 32;
+    ((mixed * partitions as u64) >> 32) as usize
 }
 
 /// The widest buffer within `bytes` that makes a block whose length is a power of two. Such blocks
@@ -53,6 +65,7 @@ impl<L: Layout> Splitter<L> {
         Ok(Self {
             writers,
             fan_out: sizing.fan_out,
+            open: 0,
             seed: 0,
             buffers: Page::new(pool, sizing.fan_out * sizing.min_block, request)?,
             width: 0,
@@ -76,6 +89,7 @@ impl<L: Layout> Splitter<L> {
     pub(super) fn start(&mut self, level: u32, fan_out: usize, expected_bytes: u64, coder: &Coder) {
         debug_assert!(self.narrow.is_empty(), "the last split has freed its wide buffers");
         self.fan_out = fan_out.min(self.max_fan_out());
+        self.open = self.fan_out;
         self.seed = u64::from(level).wrapping_mul(0xd1b5_4a32_d192_ed03);
         self.width = width_within(self.buffers.len() / self.fan_out, coder);
         (self.expected_bytes, self.pause) = (expected_bytes.try_into().unwrap_or(usize::MAX), 0);
@@ -89,10 +103,29 @@ impl<L: Layout> Splitter<L> {
     /// Which of `partitions` the current split gives to `hash`.
     #[inline(always)]
     pub(crate) fn pick(&self, hash: u64, partitions: usize) -> usize {
-        // Mixed again, so that a partition's keys still spread over a table's index.
-        let product = u128::from(hash ^ self.seed) * 0xa076_1d64_78bd_642f;
-        let mixed = (product as u64 ^ (product >> 64) as u64) >> 32;
-        ((mixed * partitions as u64) >> 32) as usize
+        first_level_partition(hash ^ self.seed, partitions)
+    }
+
+    /// Lets the first `count` partitions take rows. Returns `false` if `budget` ran out first.
+    pub(super) fn open_first(
+        &mut self,
+        count: usize,
+        output: &mut Output<'_>,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        if count * self.width > self.buffers.len() {
+            let buffers = self.buffers.chunks_exact(self.width);
+            for (writer, buffer) in self.writers.iter_mut().zip(buffers) {
+                if budget.is_spent() {
+                    return Ok(false);
+                }
+                budget.spend(writer.filled());
+                writer.flush(buffer, output)?;
+            }
+            self.narrow(output)?;
+        }
+        self.open = self.open.max(count);
+        Ok(true)
     }
 
     /// Appends a row, and returns about how many bytes that has written to the store.
@@ -144,27 +177,30 @@ impl<L: Layout> Splitter<L> {
     pub(super) fn write_through<'a>(
         &'a mut self,
         spare: &'a mut [u8],
+        partitions: Range<usize>,
         mut output: Output<'a>,
     ) -> Result<SpareWriter<'a, L>> {
-        let width = width_within(spare.len() / self.fan_out, output.coder);
+        let width = width_within(spare.len() / partitions.len(), output.coder);
         let spare = (width > self.width).then_some((spare, width));
         if spare.is_some() {
-            flush(&mut self.writers, &self.buffers, self.width, &mut output)?;
+            let buffers = &self.buffers[partitions.start * self.width..];
+            flush(&mut self.writers[partitions.clone()], buffers, self.width, &mut output)?;
         }
-        Ok(SpareWriter { splitter: self, spare, output })
+        Ok(SpareWriter { splitter: self, spare, partitions, output })
     }
 
     /// Moves to the widest buffers that the operator's share allows.
     #[inline(never)]
     pub(super) fn widen(&mut self, coder: &Coder) {
-        self.pause = WIDEN_PAUSE * self.fan_out;
+        self.pause = WIDEN_PAUSE * self.open;
         // The rest of the share is for the table in front of the partitions.
-        let bytes =
-            (self.pool.share() / 8 * 5).min(self.pool.obtainable()).min(self.expected_bytes);
-        let mut width = width_within(bytes / self.fan_out, coder);
+        let each = (self.pool.share() / 8 * 5).min(self.expected_bytes) / self.fan_out;
+        // Rounded up, so that opening more partitions seldom needs new buffers.
+        let count = self.open.next_power_of_two().min(self.fan_out);
+        let mut width = width_within(each.min(self.pool.obtainable() / count), coder);
         // An allocator may refuse what the limit allows.
         while width > self.width {
-            if let Ok(mut wide) = Page::new(&self.pool, self.fan_out * width, Request::Optional) {
+            if let Ok(mut wide) = Page::new(&self.pool, count * width, Request::Optional) {
                 let buffers =
                     wide.chunks_exact_mut(width).zip(self.buffers.chunks_exact(self.width));
                 for ((to, from), writer) in buffers.zip(self.writers.iter()) {
@@ -177,7 +213,7 @@ impl<L: Layout> Splitter<L> {
                 self.width = width;
                 return;
             }
-            (width, self.pause) = (width_within(width, coder), 4 * WIDEN_PAUSE * self.fan_out);
+            (width, self.pause) = (width_within(width, coder), 4 * WIDEN_PAUSE * self.open);
         }
     }
 
@@ -200,7 +236,7 @@ impl<L: Layout> Splitter<L> {
         budget: &mut Budget,
         mut each: impl FnMut(usize, Run),
     ) -> Result<bool> {
-        while self.ended < self.fan_out {
+        while self.ended < self.open {
             if budget.is_spent() {
                 return Ok(false);
             }
@@ -221,24 +257,28 @@ pub(crate) struct SpareWriter<'a, L> {
     splitter: &'a mut Splitter<L>,
     /// The memory, and each partition's width in it.
     spare: Option<(&'a mut [u8], usize)>,
+    /// The partitions that the rows belong to.
+    partitions: Range<usize>,
     output: Output<'a>,
 }
 
 impl<L: Layout> SpareWriter<'_, L> {
     #[inline(always)]
     pub(crate) fn push(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
-        let partition = self.splitter.partition_of(hash);
-        let (buffers, width) = match &mut self.spare {
-            Some((spare, width)) => (&mut **spare, *width),
-            None => (&mut *self.splitter.buffers, self.splitter.width),
+        // An inconsistent hasher may pick a partition that has no buffer.
+        let Range { start, end } = self.partitions;
+        let partition = self.splitter.partition_of(hash).max(start).min(end - 1);
+        let (buffers, number, width) = match &mut self.spare {
+            Some((spare, width)) => (&mut **spare, partition - start, *width),
+            None => (&mut *self.splitter.buffers, partition, self.splitter.width),
         };
-        let buffer = &mut buffers[partition * width..][..width];
+        let buffer = &mut buffers[number * width..][..width];
         self.splitter.writers[partition].push::<L>(buffer, frame, &mut self.output)
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {
         let Some((spare, width)) = self.spare else { return Ok(()) };
-        flush(&mut self.splitter.writers, spare, width, &mut self.output)
+        flush(&mut self.splitter.writers[self.partitions], spare, width, &mut self.output)
     }
 }
 

@@ -1,5 +1,8 @@
 //! The join against its model: under rivals, collisions, heavy keys, threads and failures.
 
+mod fixed;
+mod sharing;
+
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::atomic::{AtomicBool, Ordering},
@@ -9,7 +12,7 @@ use std::{
 use spillmap::{Answer, Error, Join, JoinKind, Pool, Probe, Spill};
 use spillmap_test_support::{
     FailingStore, Faults, Plan, Rig, STORE_ERROR_CODE,
-    join_model::{KINDS, Op, Options, Rival, check, random_ops},
+    join_model::{KINDS, Op, Options, Rival, check, check_fixed, random_ops},
 };
 
 const KIB: usize = 1 << 10;
@@ -325,25 +328,32 @@ fn a_probe_reserves_little_more_than_two_rows() {
     assert_eq!(rig.pool.usage().filter(|usage| usage.name == "orders").count(), 3);
 }
 
-/// Fails each call that `faults` counts, once and from then on, in a join that takes every path.
-/// `judge` gets each outcome.
+/// Fails each call that `faults` counts, once and from then on, in a join that takes every path,
+/// in each layout. `judge` gets each outcome.
 fn fail_each_call(faults: fn(&Rig) -> &Faults, judge: fn(Result<(), Error>, &Rig)) {
     let build = rows((0..700).map(|row| row % 2 * row), 40);
     let rivals =
         [Op::Later(20, Rival::Reclaim(usize::MAX)), Op::Later(400, Rival::TakeAll), Op::Sibling];
     let probe = [rows([0], 8), vec![Op::Send(0)], rows((0..240).step_by(3), 8)].concat();
     let ops = sides(build, &rivals, probe);
-    let run = |plan| {
-        let rig = Rig::new(128 * KIB);
-        faults(&rig).set(plan);
-        judge(check(&rig.pool, &rig.spill, options(JoinKind::Outer, 64), &ops), &rig);
-        faults(&rig).calls()
-    };
-    let calls = run(Plan::Never);
-    assert!(calls > 20);
-    for call in 0..calls {
-        run(Plan::Once(call));
-        run(Plan::From(call));
+    let (options, fixed_ops) = (options(JoinKind::Outer, 64), fixed::fitted(ops.clone(), (32, 40)));
+    for is_fixed in [false, true] {
+        let run = |plan| {
+            let rig = Rig::new(128 * KIB);
+            faults(&rig).set(plan);
+            let outcome = match is_fixed {
+                true => check_fixed(&rig.pool, &rig.spill, options, (32, 40), &fixed_ops),
+                false => check(&rig.pool, &rig.spill, options, &ops),
+            };
+            judge(outcome, &rig);
+            faults(&rig).calls()
+        };
+        let calls = run(Plan::Never);
+        assert!(calls > 20);
+        for call in 0..calls {
+            run(Plan::Once(call));
+            run(Plan::From(call));
+        }
     }
 }
 

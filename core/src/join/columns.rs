@@ -1,0 +1,243 @@
+//! The results of a fixed-width join, which a lookup writes straight into columns.
+
+use core::{mem, ops::Range};
+
+use super::{
+    kind::{JoinKind, Row},
+    layout::{Answers, JoinLayout},
+    router::{Entry, MASK_ROWS, Masks, Router, first_bits, set_bits},
+    table::FixedBuildTable,
+};
+use crate::{
+    block::{Fixed, Frame, FrameBuffer},
+    bytes::{array_at, column, column_mut},
+    error::Result,
+    memory::{Page, Pool, PoolVec, Request},
+    operator::Sizing,
+};
+
+/// Some results of a [fixed-width](crate::JoinBuilder::fixed_width) join, as columns of one length,
+/// which is never 0.
+#[derive(Clone, Copy, Debug)]
+pub struct RowColumns<'a, const KEY: usize, const VALUE: usize> {
+    keys: &'a [[u8; KEY]],
+    probe: &'a [[u8; VALUE]],
+    build: &'a [[u8; VALUE]],
+    is_pair: &'a [bool],
+}
+
+impl<'a, const KEY: usize, const VALUE: usize> RowColumns<'a, KEY, VALUE> {
+    /// The keys.
+    #[inline]
+    pub fn keys(&self) -> &'a [[u8; KEY]] {
+        self.keys
+    }
+
+    /// The probe rows' values.
+    #[inline]
+    pub fn probe(&self) -> &'a [[u8; VALUE]] {
+        self.probe
+    }
+
+    /// The build rows' values, and zeros where a probe row is given alone.
+    #[inline]
+    pub fn build(&self) -> &'a [[u8; VALUE]] {
+        self.build
+    }
+
+    /// Whether each result has a build row. In an inner join they all do.
+    #[inline]
+    pub fn has_build(&self) -> &'a [bool] {
+        self.is_pair
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ColumnAnswers<const KEY: usize, const VALUE: usize> {
+    keys: Page,
+    probe: Page,
+    build: Page,
+    /// Its length is the capacity of the queue.
+    is_pair: PoolVec<bool>,
+    left: Range<usize>,
+}
+
+impl<const KEY: usize, const VALUE: usize> ColumnAnswers<KEY, VALUE> {
+    const ROW_BYTES: usize = KEY + 2 * VALUE + 1;
+
+    fn capacity(sizing: &Sizing) -> usize {
+        (sizing.block / Self::ROW_BYTES).clamp(1, Router::rows(sizing))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.left.end == self.is_pair.len()
+    }
+
+    /// Adds a result to a queue that is not full.
+    #[inline(always)]
+    pub(super) fn push_row(&mut self, row: Row<'_>) {
+        let (number, count) = (self.left.end, self.left.end + 1);
+        column_mut::<KEY>(&mut self.keys, count)[number] = array_at(row.key, 0);
+        column_mut::<VALUE>(&mut self.probe, count)[number] = array_at(row.probe, 0);
+        column_mut::<VALUE>(&mut self.build, count)[number] =
+            row.build.map_or([0; VALUE], |value| array_at(value, 0));
+        self.is_pair[number] = row.build.is_some();
+        self.left.end = count;
+    }
+
+    /// Empties the queue, and gives what it had.
+    #[inline]
+    pub(super) fn pop_all(&mut self) -> Option<RowColumns<'_, KEY, VALUE>> {
+        let Range { start, end } = mem::take(&mut self.left);
+        (start < end).then(|| RowColumns {
+            keys: &column(&self.keys, end)[start..],
+            probe: &column(&self.probe, end)[start..],
+            build: &column(&self.build, end)[start..],
+            is_pair: &self.is_pair[start..end],
+        })
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize> Answers<Fixed<KEY, VALUE>>
+    for ColumnAnswers<KEY, VALUE>
+{
+    fn reserve(sizing: &Sizing) -> usize {
+        Self::capacity(sizing) * Self::ROW_BYTES
+    }
+
+    fn grow(&mut self, pool: &Pool, sizing: &Sizing, request: Request) -> Result<()> {
+        let capacity = Self::capacity(sizing);
+        if capacity > self.is_pair.len() {
+            self.keys.grow(pool, capacity * KEY, request)?;
+            self.probe.grow(pool, capacity * VALUE, request)?;
+            self.build.grow(pool, capacity * VALUE, request)?;
+            self.is_pair = PoolVec::with_capacity(pool, capacity, request)?;
+            while self.is_pair.push(false).is_ok() {}
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_empty(&self, _: &FrameBuffer<Fixed<KEY, VALUE>>) -> bool {
+        self.left.is_empty()
+    }
+
+    #[inline]
+    fn clear(&mut self, _: &mut FrameBuffer<Fixed<KEY, VALUE>>) {
+        self.left = 0..0;
+    }
+
+    #[inline(always)]
+    fn push(
+        &mut self,
+        _: &mut FrameBuffer<Fixed<KEY, VALUE>>,
+        _: Entry,
+        probe: Frame<'_>,
+        build: Option<&[u8]>,
+    ) -> bool {
+        let has_room = !self.is_full();
+        if has_room {
+            self.push_row(Row::new(probe, build));
+        }
+        has_room
+    }
+
+    #[inline(always)]
+    fn pop<'a>(
+        &'a mut self,
+        _: &'a mut FrameBuffer<Fixed<KEY, VALUE>>,
+        _: &'a FrameBuffer<Fixed<KEY, VALUE>>,
+    ) -> Option<Row<'a>> {
+        let number = self.left.next()?;
+        let value = |column: &'a [u8]| &column[number * VALUE..][..VALUE];
+        let build = self.is_pair[number].then(|| value(&self.build));
+        Some(Row { key: &self.keys[number * KEY..][..KEY], probe: value(&self.probe), build })
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
+    type Table = FixedBuildTable<KEY, VALUE>;
+    type Answers = ColumnAnswers<KEY, VALUE>;
+
+    /// Where keys are unique a row has at most one result, so the columns have room for it.
+    #[inline(never)]
+    fn look_up_quickly(
+        answers: &mut Self::Answers,
+        tables: &[Self::Table],
+        entries: &[Entry],
+        rows: &FrameBuffer<Self>,
+        kind: JoinKind,
+    ) -> usize {
+        if tables.iter().any(|table| !table.later_values.is_empty()) {
+            return 0;
+        }
+        let entries = &entries[..entries.len().min(answers.is_pair.len())];
+        let (is_pair, rows) = (&mut answers.is_pair[..entries.len()], rows.bytes());
+        let keys = column_mut::<KEY>(&mut answers.keys, entries.len());
+        let probe = column_mut::<VALUE>(&mut answers.probe, entries.len());
+        let build = column_mut::<VALUE>(&mut answers.build, entries.len());
+        let matched = search(tables, entries, rows, build);
+
+        let all_if = |is_set| if is_set { u64::MAX } else { 0 };
+        let gives_matched = all_if(kind.gives_pairs() || kind.gives_alone(true));
+        let (gives_unmatched, pairs) =
+            (all_if(kind.gives_alone(false)), all_if(kind.gives_pairs()));
+        let mut len = 0;
+        for (start, matched) in (0..entries.len()).step_by(MASK_ROWS).zip(matched) {
+            let unmatched = !matched & first_bits(entries.len() - start);
+            for bit in set_bits(matched & gives_matched | unmatched & gives_unmatched) {
+                let row = &rows[entries[start + bit].offset as usize..][..KEY + VALUE];
+                (keys[len], probe[len]) = (array_at(row, 0), array_at(row, KEY));
+                (build[len], is_pair[len]) =
+                    (build[start + bit], (matched & pairs) >> bit & 1 == 1);
+                len += 1;
+            }
+        }
+        answers.left = 0..len;
+        entries.len()
+    }
+}
+
+/// Finds the value of each of `entries`, or else zeros, and returns the masks of those that match.
+///
+/// It tries every row's first slot, then the second slot of those that are still open, and so on. No
+/// branch and no address of a store depends on one row's outcome, so many cache misses overlap.
+#[inline(never)]
+fn search<const KEY: usize, const VALUE: usize>(
+    tables: &[FixedBuildTable<KEY, VALUE>],
+    entries: &[Entry],
+    rows: &[u8],
+    values: &mut [[u8; VALUE]],
+) -> Masks {
+    let probe = |entry: &Entry, value: &mut [u8; VALUE], distance| {
+        let table = &tables[usize::from(entry.shard)].first_values;
+        let (found, is_match, has_ended) =
+            table.probe(entry.hash, &array_at(rows, entry.offset as usize), distance);
+        *value = *found;
+        (u64::from(is_match), u64::from(!has_ended))
+    };
+    let (mut matched, mut open) = (Masks::default(), Masks::default());
+    let chunks = entries.chunks(MASK_ROWS).zip(values.chunks_mut(MASK_ROWS));
+    for ((entries, values), (matched, open)) in chunks.zip(matched.iter_mut().zip(&mut open)) {
+        (*matched, *open) =
+            entries.iter().zip(values).rev().fold((0, 0), |masks, (entry, value)| {
+                let (is_match, is_open) = probe(entry, value, 0);
+                (2 * masks.0 + is_match, 2 * masks.1 + is_open)
+            });
+    }
+    let mut distance = 0;
+    while open != Masks::default() {
+        distance += 1;
+        for (start, (matched, open)) in
+            (0..).step_by(MASK_ROWS).zip(matched.iter_mut().zip(&mut open))
+        {
+            (*matched, *open) = set_bits(*open).fold((*matched, 0), |masks, bit| {
+                let (is_match, is_open) =
+                    probe(&entries[start + bit], &mut values[start + bit], distance);
+                (masks.0 | is_match << bit, masks.1 | is_open << bit)
+            });
+        }
+    }
+    matched
+}
