@@ -1,9 +1,13 @@
 //! A map as a stream of compact pairs of bytes. No hash is in it, so any process can read it.
 
+use core::marker::PhantomData;
+
 use super::{
+    compact::Compact,
     group::{Contents, GroupReader, GroupWriter},
-    manager::SerializerManager,
+    manager::{SerializerManager, write_all},
     policy::BlockId,
+    typed::Writer,
     value::Value,
 };
 use crate::{
@@ -49,15 +53,11 @@ impl<D> SerializerManager<D> {
         map: &Map<H>,
         sink: S,
     ) -> Result<S> {
-        let mut groups =
-            GroupWriter::new(pool, &self.settings, Contents::compact::<Record>(id), sink)?;
-        for record in map.iter() {
-            groups.push(|output| {
-                Record::write_compact(&record, output);
-                Ok(())
-            })?;
-        }
-        groups.finish()
+        let made = GroupWriter::new(pool, &self.settings, Contents::compact::<Record>(id), sink);
+        // No default serializer is needed, so any will do as the writer's type.
+        let writer =
+            made.map(|groups| Writer { groups, default: None::<Compact>, values: PhantomData });
+        write_all::<Record, _, _>(writer, map.iter())
     }
 
     /// Reads what [`write_map`](Self::write_map) wrote into a new map, which has the pool and the

@@ -78,15 +78,8 @@ impl StreamState {
 }
 
 impl Groups {
-    #[inline(always)] // One frame fewer above the requests.
-    fn new(
-        account: NamedAccount,
-        settings: &Settings,
-        contents: &Contents,
-        compresses: bool,
-    ) -> Result<Self> {
-        let mut state = StreamState::new(&account, settings, contents, compresses)?;
-        Ok(Self { page: mem::take(&mut state.first_page), state, account })
+    fn new(account: NamedAccount, mut state: Boxed<StreamState>) -> Self {
+        Self { page: mem::take(&mut state.first_page), state, account }
     }
 
     fn check_len(&self, bytes: usize) -> Result<()> {
@@ -132,11 +125,17 @@ impl<S: Sink> GroupWriter<S> {
         mut sink: S,
     ) -> Result<Self> {
         let compresses = settings.compresses(contents.id.kind);
-        let groups =
-            Groups::new(pool.named_account("stream writer")?, settings, &contents, compresses)?;
-        let limit = groups.page.len();
-        sink.reserve(groups.state.stream.encoded_len(limit))?;
-        Ok(Self { groups, sink, count: 0, filled: HEADER_BYTES, limit })
+        let account = pool.named_account("stream writer")?;
+        let state = StreamState::new(&account, settings, &contents, compresses)?;
+        sink.reserve(state.stream.encoded_len(state.stream.max_payload()))?;
+        Ok(Self::assemble(account, state, sink))
+    }
+
+    /// Not inlined: it copies the parts on the stack, and those copies must not lie under a reclaim.
+    #[inline(never)]
+    fn assemble(account: NamedAccount, state: Boxed<StreamState>, sink: S) -> Self {
+        let groups = Groups::new(account, state);
+        Self { limit: groups.page.len(), groups, sink, count: 0, filled: HEADER_BYTES }
     }
 
     /// Appends the value that `encode` writes, or nothing.
@@ -252,13 +251,16 @@ pub(super) struct GroupReader<S> {
 }
 
 impl<S: Source> GroupReader<S> {
+    #[inline(never)] // Keeps its copies of the parts off the stack while values are read.
     pub(super) fn new(
         pool: &Pool,
         settings: &Settings,
         contents: Contents,
         source: S,
     ) -> Result<Self> {
-        let groups = Groups::new(pool.named_account("stream reader")?, settings, &contents, false)?;
+        let account = pool.named_account("stream reader")?;
+        let state = StreamState::new(&account, settings, &contents, false)?;
+        let groups = Groups::new(account, state);
         Ok(Self { groups, source, count: 0, position: 0, end: 0, received: 0 })
     }
 

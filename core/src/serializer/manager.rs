@@ -99,7 +99,7 @@ impl<D: Serializer> SerializerManager<D> {
     where
         D: Encode<T>,
     {
-        write_all(self.writer(pool, id, sink)?, values)
+        write_all(self.writer(pool, id, sink), values)
     }
 
     /// Writes `values` to pages of `pool` as the stream `id`.
@@ -137,7 +137,7 @@ impl<D: Serializer> SerializerManager<D> {
         D: Encode<T>,
     {
         let mut buffer =
-            write_all(self.writer_as(pool, id, tag, ChunkedBuffer::new(pool))?, values)?;
+            write_all(self.writer_as(pool, id, tag, ChunkedBuffer::new(pool)), values)?;
         buffer.shrink_to_fit();
         Ok(buffer)
     }
@@ -218,15 +218,23 @@ impl<D: Serializer> SerializerManager<D> {
     }
 }
 
-#[inline]
-fn write_all<'a, T: Value<Borrowed<'a> = T>, D: Encode<T>, S: Sink>(
-    mut writer: Writer<T, D, S>,
+/// Uses the writer inside its result, so that the stack has one copy of it during requests.
+#[inline(always)]
+pub(super) fn write_all<'a, T: Value<Borrowed<'a> = T>, D: Encode<T>, S: Sink>(
+    mut made: Result<Writer<T, D, S>>,
     values: impl IntoIterator<Item = T>,
 ) -> Result<S> {
-    for value in values {
-        writer.write(&value)?;
+    if let Ok(writer) = &mut made {
+        for value in values {
+            writer.write(&value)?;
+        }
     }
-    writer.finish()
+    finish(made)
+}
+
+#[inline(never)]
+fn finish<T, D, S: Sink>(made: Result<Writer<T, D, S>>) -> Result<S> {
+    made?.groups.finish()
 }
 
 opaque_debug!(SerializerManager<D>);
