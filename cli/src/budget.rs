@@ -38,6 +38,7 @@ const PROGRAM_BYTES: usize = 768 << 10;
 /// What the parser of the command line keeps for each argument, beside copies of its text.
 const ARGUMENT_BYTES: usize = 320;
 const ARGUMENT_COPIES: usize = 5;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub struct Budget<'a> {
     pub options: &'a Options,
@@ -73,6 +74,11 @@ impl<'a> Budget<'a> {
         if limit < outside + MIN_ROOM_BYTES {
             return Ok(None);
         }
+        let backend = match backend {
+            // The pool's first byte would bring in a whole huge page, and pass the resident bound.
+            BackendSetting::HugePage if limit - outside < HUGE_PAGE_BYTES => &BackendSetting::Heap,
+            other => other,
+        };
         let pool = backend.pool(limit).context("--backend")?;
         let (spill, folder_error) = new_spill(options, &pool)?;
         Ok(Some(Self {

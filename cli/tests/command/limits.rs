@@ -193,6 +193,12 @@ mod observed {
     }
 
     #[test]
+    fn a_limit_with_no_room_for_a_huge_page_takes_none() {
+        let run = Sandbox::with(&[]).run("count --stats --backend hugepage --memory 2M");
+        assert!(run.succeeds().stderr.contains("pages: heap"), "{}", run.stderr);
+    }
+
+    #[test]
     fn stats_name_the_kind_of_page() {
         let mapped = [("mmap", "mapped file"), ("mmap:.", "mapped file in .")];
         for (backend, kind) in [("heap", "heap"), ("hugepage", " pages")].into_iter().chain(mapped)
