@@ -16,6 +16,8 @@ use crate::{
 
 /// Pieces stop growing at this part of the consumer's share, since their scratch space holds no rows.
 const PIECES_IN_SHARE: usize = 24;
+/// The unit in which backends usually place large blocks.
+const SYSTEM_PAGE_BYTES: usize = 4 << 10;
 
 impl<L: Layout> ExternalSort<L> {
     /// Adds a row to the open piece, if that has room.
@@ -100,7 +102,11 @@ impl<L: Layout> ExternalSort<L> {
         let page = |bytes: usize| Page::new(&self.pool, bytes, Request::Optional).ok();
         self.sources.make_room(&self.pool, self.pieces + 1).ok()?;
         let most = (self.pool.share() / PIECES_IN_SHARE).min(step_bytes).min(MAX_PIECE_BYTES);
-        let doubled = (self.piece_bytes + 1).next_power_of_two();
+        let doubled = (2 * self.piece_bytes).next_power_of_two();
+        // A merge reads all pieces at about the same offset. If they lay a power of two apart,
+        // those rows would compete for a few sets of the cache.
+        let doubled =
+            doubled - if doubled >= 32 * SYSTEM_PAGE_BYTES { SYSTEM_PAGE_BYTES } else { 0 };
         if doubled <= most
             && let Some(larger) = page(doubled.max(row_bytes))
             && let Some(scratch) = page(scratch_bytes::<L>(doubled))
