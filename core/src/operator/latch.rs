@@ -12,6 +12,9 @@ pub(crate) trait Spillable: Send + 'static {
     /// Frees at least `bytes` for someone else if it can, using only its reserve: every request
     /// that it makes is refused.
     fn give_up(&mut self, bytes: usize) -> Result<()>;
+
+    /// Learns of the final error for which it is about to be dropped.
+    fn note_failure(&mut self, _error: Error) {}
 }
 
 struct Latched<T> {
@@ -21,7 +24,7 @@ struct Latched<T> {
     pool: Pool,
 }
 
-impl<T> Latched<T> {
+impl<T: Spillable> Latched<T> {
     #[inline]
     fn run<R>(&mut self, call: impl FnOnce(&mut T) -> Result<R, Failure>) -> Result<R> {
         let (None, Some(state)) = (self.failure, &mut self.state) else { return Err(self.fail()) };
@@ -40,8 +43,10 @@ impl<T> Latched<T> {
     #[cold]
     #[inline(never)]
     fn fail(&mut self) -> Error {
+        let error = self.failure.unwrap_or(Error::Poisoned);
+        self.state.iter_mut().for_each(|state| state.note_failure(error));
         self.state = None;
-        self.failure.unwrap_or(Error::Poisoned)
+        error
     }
 }
 

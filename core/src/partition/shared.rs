@@ -5,7 +5,8 @@
 //! partition is read once, by whichever sibling is free.
 //!
 //! A sibling that is dropped before it has published, or before it has given out what it claimed,
-//! takes rows with it. The others then fail with [`Error::Abandoned`].
+//! takes rows with it. The others then fail with [`Error::Abandoned`], or with the store's error if
+//! that is why it was dropped.
 
 use core::{mem, task::Waker};
 
@@ -13,10 +14,7 @@ use super::{Partitioner, Rows, SharedRuns};
 use crate::{
     block::{Layout, Run, Spill, Tape},
     error::{Error, Result},
-    memory::{
-        Guarded, Pool, PoolLock, PoolVec, Request, Shared,
-        sync::{AtomicBool, Ordering},
-    },
+    memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
     operator::{Operator, Spillable},
 };
 
@@ -45,7 +43,8 @@ impl Spillable for Published {
 pub(crate) struct SharedPartitions {
     published: Operator<Published>,
     pub(crate) fan_out: usize,
-    is_abandoned: AtomicBool,
+    /// What the others fail with, once a sibling has taken rows with it.
+    failure: Guarded<Option<Error>, PoolLock>,
     /// A place for each sibling that waits for the others. It is not in the cell, since a sibling
     /// can be dropped inside a reclaim, where no cell may be waited for.
     wakers: Guarded<PoolVec<Option<Waker>>, PoolLock>,
@@ -55,8 +54,8 @@ impl SharedPartitions {
     pub(crate) fn new(pool: &Pool, name: &'static str, fan_out: usize) -> Result<Shared<Self>> {
         let reserve = Operator::<Published>::BYTES;
         let published = Operator::new(pool, name, reserve, |_| Ok(Published::default()))?;
-        let (is_abandoned, wakers) = (AtomicBool::new(false), pool.guard(PoolVec::default()));
-        Shared::new(Self { published, fan_out, is_abandoned, wakers }, pool)
+        let (failure, wakers) = (pool.guard(None), pool.guard(PoolVec::default()));
+        Shared::new(Self { published, fan_out, failure, wakers }, pool)
     }
 
     /// Adds a place for one more sibling, and returns its number.
@@ -75,7 +74,7 @@ impl SharedPartitions {
     }
 
     fn check(&self) -> Result<()> {
-        if self.is_abandoned.load(Ordering::Relaxed) { Err(Error::Abandoned) } else { Ok(()) }
+        self.failure.with(|failure| *failure).map_or(Ok(()), Err)
     }
 }
 
@@ -152,6 +151,26 @@ impl Sibling {
         })
     }
 
+    /// Passes on a failure of the store, which is as much the others' as this sibling's.
+    pub(crate) fn note_failure(&self, error: Error) {
+        use Error::{BlockCorrupt, StoreFailed, StoreFull, UnsupportedVersion};
+        if let StoreFailed { .. }
+        | StoreFull { .. }
+        | BlockCorrupt { .. }
+        | UnsupportedVersion { .. } = error
+        {
+            self.abandon(error);
+        }
+    }
+
+    /// Fails the others with `error`, if this sibling has rows that they need.
+    fn abandon(&self, error: Error) {
+        if self.unpublished.is_some() || self.has_claims {
+            self.shared.failure.with(|failure| *failure = failure.or(Some(error)));
+            self.shared.wake_all();
+        }
+    }
+
     /// Says that all of this sibling's results have been given out.
     pub(crate) fn finish(&mut self) -> Result<()> {
         self.has_claims = false;
@@ -177,9 +196,6 @@ impl SharedRuns for Option<Sibling> {
 
 impl Drop for Sibling {
     fn drop(&mut self) {
-        if self.unpublished.is_some() || self.has_claims {
-            self.shared.is_abandoned.store(true, Ordering::Relaxed);
-            self.shared.wake_all();
-        }
+        self.abandon(Error::Abandoned);
     }
 }

@@ -205,7 +205,9 @@ impl Job {
             pass().await;
         }
         let mut remaining = probe.finish()?;
-        while let Some(found) = remaining.next_row()? {
+        loop {
+            ready!(remaining);
+            let Some(found) = remaining.next_row()? else { break };
             results.add(check(found)).await;
         }
         results.end();
