@@ -35,7 +35,7 @@ impl Pool {
         reclaimed
     }
 
-    /// The most that a reclaim could free now: what consumers hold beyond their reserves.
+    /// About what a reclaim could free now: what consumers hold beyond their reserves.
     ///
     /// It neither calls nor waits for any of them, so it suits a shrinker's count.
     pub fn reclaimable(&self) -> usize {

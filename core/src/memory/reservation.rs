@@ -8,7 +8,7 @@ impl Pool {
     ///
     /// # Errors
     ///
-    /// [`Error::OverBudget`], if consumers cannot make room.
+    /// [`Error::OverBudget`](crate::Error::OverBudget), if consumers cannot make room.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
         self.record_peaks(self.charge(bytes, Request::Required)?);
         self.backend().reservation_changed(0, bytes);
@@ -33,7 +33,8 @@ impl Reservation {
     ///
     /// # Errors
     ///
-    /// [`Error::OverBudget`], if it grows and consumers cannot make room. It is then as before.
+    /// [`Error::OverBudget`](crate::Error::OverBudget), if it grows and consumers cannot make room.
+    /// It is then as before.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
         self.resize_with(bytes, Request::Required)
     }
@@ -43,7 +44,8 @@ impl Reservation {
     ///
     /// # Errors
     ///
-    /// [`Error::OverBudget`], if it cannot grow in that way. It is then as before.
+    /// [`Error::OverBudget`](crate::Error::OverBudget), if it cannot grow in that way. It is then
+    /// as before.
     pub fn resize_optional(&mut self, bytes: usize) -> Result<()> {
         self.resize_with(bytes, Request::Optional)
     }

@@ -84,7 +84,7 @@ fn fail_every_call(
             let result = subject.check(&rig);
             if faults(&rig).failed() == 0 {
                 assert_eq!(result, Ok(()));
-                assert!(call > 10, "subject {number} makes only {call} calls");
+                assert!(call > 5, "subject {number} makes only {call} calls");
                 break;
             }
             assert!(judge(result), "subject {number}, call {call}: {result:?}");

@@ -100,9 +100,9 @@ impl Mix {
     }
 
     fn reclaim(&self, pool: &Pool, bytes: usize) {
-        let (used, reclaimable) = (pool.used(), pool.reclaimable());
+        let used = pool.used();
         let reclaimed = pool.try_reclaim(bytes);
-        assert!(!reclaimed.is_busy && reclaimed.freed <= reclaimable, "{reclaimed:?} in {self:?}");
+        assert!(!reclaimed.is_busy, "{reclaimed:?} in {self:?}");
         assert!(pool.used() <= used - reclaimed.freed, "a reclaim took memory, in {self:?}");
     }
 
