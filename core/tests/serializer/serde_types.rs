@@ -145,7 +145,8 @@ enum Tree {
 
 #[test]
 fn every_way_to_nest_counts_towards_the_limit() {
-    let ways: [(fn(Tree) -> Tree, usize); 6] = [
+    type Wrap = fn(Tree) -> Tree;
+    let ways: [(Wrap, usize); 6] = [
         (|tree| Tree::Newtype(tree.into()), 1),
         (|tree| Tree::Tuple(tree.into(), 0), 1),
         (|tree| Tree::Struct { child: tree.into() }, 1),
