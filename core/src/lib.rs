@@ -41,8 +41,12 @@
 //!
 //! The aggregator, the sorter and the join have one shape. `new` takes the defaults and `builder`
 //! the options; `push` or the faster `push_batch` adds input; `finish` leads to a cursor, which
-//! lends each result until its next call. Dropping any of them cancels its work. Each takes a
-//! *reserve* when it is made: all the memory that it needs in order to finish, whatever the input.
+//! lends each result until its next call. Dropping any of them cancels its work. Each keeps a
+//! *reserve*: all the memory that it needs in order to finish the rows that it has accepted.
+//!
+//! Where keys and values have a [`Fixed`] width, a builder's `fixed_width` is several times faster,
+//! and takes and gives columns. A cursor's `step` does a bounded [`Step`] of its work, and its `ready`
+//! is a future of the next result.
 //!
 //! A host fits the crate to itself through these:
 //!

@@ -11,7 +11,8 @@
 //! `random_key`.
 //!
 //! The package's `examples` folder has whole programs: a two-stage aggregation, a join that shares
-//! its pool with a cache, a backend chosen by settings, a store on a block device, and an exchange.
+//! its pool with a cache, a backend chosen by settings, a store on a block device, an exchange, an
+//! engine's columns, and two operators on one tokio thread.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_debug_implementations, unreachable_pub)]
