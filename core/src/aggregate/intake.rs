@@ -17,6 +17,8 @@ use crate::{
     operator::{Enlarge, Sizing, Spillable},
 };
 
+const SHORT_STATE_BYTES: usize = 32;
+
 /// Why a row is not in the table.
 #[derive(Clone, Copy)]
 pub(super) enum NoRoom {
@@ -81,7 +83,24 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         let usual = self.storage.sizing.usual_record;
         L::WIDTHS
             .map_or(frame.record_bytes() <= usual, |(key_width, _)| frame.key.len() == key_width)
-            && self.checked_state_len(frame).is_ok_and(|len| frame.key.len() + len <= usual)
+            && self
+                .short_state_len(frame)
+                .or_else(|| self.checked_state_len(frame).ok())
+                .is_some_and(|len| frame.key.len() + len <= usual)
+    }
+
+    /// What `checked_state_len` gives for a good row with a short state. The state is made on the
+    /// stack, so the compiler can reduce most combiners to their checks.
+    #[inline(always)]
+    fn short_state_len(&self, frame: Frame<'_>) -> Option<usize> {
+        let mut room = [0; SHORT_STATE_BYTES];
+        let mut state = State::new(&mut room);
+        let is_good = !frame.is_state
+            && frame.value.len() <= SHORT_STATE_BYTES
+            && self.combiner.init(&mut state, frame.value).is_ok()
+            && !state.was_cramped()
+            && L::WIDTHS.is_none_or(|(_, state_width)| state.len() == state_width);
+        is_good.then(|| state.len())
     }
 
     #[inline(always)]
@@ -359,6 +378,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Enlarge for Grouping<C
 }
 
 /// A combiner's error, as it stands for the aggregator. One that has left a trace is final.
+#[inline(always)]
 pub(super) fn failure_of(state: &State<'_>, error: Error) -> Failure {
     if state.is_touched() { Failure::Final(error) } else { Failure::Refusal(error) }
 }

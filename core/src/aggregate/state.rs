@@ -95,6 +95,8 @@ pub struct State<'a> {
     place: Place,
     /// Whether the combiner may have changed the bytes where the state started.
     is_touched: bool,
+    /// Whether it was refused a length for lack of scratch space.
+    was_cramped: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,7 +133,13 @@ impl<'a> State<'a> {
     /// A state of `len` bytes that cannot outgrow `room`.
     #[inline(always)]
     pub(super) fn fixed(room: &'a mut [u8], len: usize) -> Self {
-        Self { room, len, scratch: None, key_len: 0, place: Place::Room, is_touched: false }
+        let (place, is_touched, was_cramped) = (Place::Room, false, false);
+        Self { room, len, scratch: None, key_len: 0, place, is_touched, was_cramped }
+    }
+
+    #[inline(always)]
+    pub(super) fn was_cramped(&self) -> bool {
+        self.was_cramped
     }
 
     #[inline(always)]
@@ -195,6 +203,7 @@ impl<'a> State<'a> {
             return Ok(());
         }
         let Some(scratch) = &mut self.scratch else {
+            self.was_cramped = true;
             return Err(CombineError(Error::WrongWidth { found: len, expected: self.room.len() }));
         };
         let bytes = self.key_len.saturating_add(len);
