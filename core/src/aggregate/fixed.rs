@@ -7,42 +7,20 @@
 use core::ops::Range;
 
 use super::{
+    columns::{Rows, folded},
     combine::Combiner,
     grouping::{Grouped, Grouping, Storage},
     intake::{Fold, NoRoom},
-    mode::{Intake, Mode},
-    state::State,
+    mode::Mode,
     table::GroupTable,
 };
 use crate::{
     block::{Fixed, Frame, FrameBuffer},
     bytes::array_at,
-    error::{Failure, Result, check_width},
-    map::{FixedTable, KeyHasher, Prefetch},
+    error::{Failure, Result},
+    map::{FixedTable, KeyHasher},
     memory::Request,
-    partition::Partitioner,
 };
-
-/// How many rows ahead a slot is prefetched.
-const LOOKAHEAD: usize = 16;
-
-/// The state of a group after `frame`, which is its first row if there is no `earlier` state.
-#[inline(always)]
-fn folded<const STATE: usize>(
-    combiner: &impl Combiner,
-    earlier: Option<[u8; STATE]>,
-    frame: Frame<'_>,
-) -> Result<[u8; STATE]> {
-    let mut bytes = earlier.unwrap_or([0; STATE]);
-    let mut state = State::fixed(&mut bytes, if earlier.is_some() { STATE } else { 0 });
-    match (earlier, frame.is_state) {
-        (Some(_), true) => combiner.merge(&mut state, frame.value),
-        (Some(_), false) => combiner.update(&mut state, frame.value),
-        (None, true) => state.set(frame.value),
-        (None, false) => combiner.init(&mut state, frame.value),
-    }?;
-    check_width(state.len(), STATE).map(|()| bytes)
-}
 
 impl<const KEY: usize, const STATE: usize> Grouped for Fixed<KEY, STATE> {
     type Table = FixedTable<KEY, STATE>;
@@ -57,19 +35,18 @@ impl<const KEY: usize, const STATE: usize> Fold for Fixed<KEY, STATE> {
     ) -> Result<Option<NoRoom>, Failure> {
         let (table, key) = (&mut storage.table, array_at(frame.key, 0));
         loop {
-            let vacancy = match table.find_mut(hash, &key) {
-                Ok(state) => {
-                    *state = folded(combiner, Some(*state), frame).map_err(Failure::Refusal)?;
-                    return Ok(None);
-                }
-                Err(vacancy) => vacancy,
-            };
+            let probe = table.probe(hash, &key);
+            if probe.is_found {
+                let state = table.value_mut(probe.slot);
+                *state = folded(combiner, Some(*state), frame).map_err(Failure::Refusal)?;
+                return Ok(None);
+            }
             intake.misses += 1;
             if intake.passes_by() {
                 return Ok(Some(NoRoom::NewKey));
             }
             if table.try_insert(
-                vacancy,
+                probe,
                 key,
                 folded(combiner, None, frame).map_err(Failure::Refusal)?,
             ) {
@@ -149,76 +126,14 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, const KEY: usize, const STATE: 
     ) -> Result<usize> {
         let Storage { table, partitions, .. } = &mut *self.storage;
         let (combiner, hasher) = (&self.combiner, &self.hasher);
-        let row = Rows { at: row, is_valid: |frame: Frame<'_>| is_valid((combiner, frame)) };
-        match self.intake.mode {
-            Mode::Bypass => bypass(partitions, combiner, hasher, numbers, row),
-            _ => absorb(table, partitions, &mut self.intake, combiner, hasher, numbers, row),
+        let invalid = numbers.clone().find(|&number| !is_valid((combiner, row(number))));
+        let numbers = numbers.start..invalid.unwrap_or(numbers.end);
+        let (rows, intake) = (Rows { at: row, combiner, hasher }, &mut self.intake);
+        match (intake.mode, table.has_buckets()) {
+            (Mode::Bypass, _) => rows.bypass(numbers, partitions),
+            (_, false) => rows.absorb(numbers, table, partitions, intake),
+            (Mode::Frozen, true) => rows.sift(numbers, table, partitions, intake),
+            (_, true) => rows.fill(numbers, table, intake),
         }
     }
-}
-
-/// Rows that can be read in any order, and the check that each must pass.
-struct Rows<A, V> {
-    at: A,
-    is_valid: V,
-}
-
-/// A function of its own, so that the compiler knows that a write to a slot changes no argument.
-#[inline(never)]
-fn absorb<'a, const KEY: usize, const STATE: usize>(
-    table: &mut FixedTable<KEY, STATE>,
-    partitions: &mut Partitioner<Fixed<KEY, STATE>, 1>,
-    intake: &mut Intake,
-    combiner: &impl Combiner,
-    hasher: &impl KeyHasher,
-    numbers: Range<usize>,
-    rows: Rows<impl Fn(usize) -> Frame<'a>, impl Fn(Frame<'_>) -> bool>,
-) -> Result<usize> {
-    let (passes_by, last) = (intake.passes_by(), numbers.end.saturating_sub(1));
-    let prefetches = !table.fits_in_cache();
-    for number in numbers.clone() {
-        if prefetches {
-            table.prefetch_bucket(hasher.hash((rows.at)(last.min(number + LOOKAHEAD)).key));
-        }
-        let frame = (rows.at)(number);
-        if !(rows.is_valid)(frame) {
-            return Ok(number);
-        }
-        let (key, hash) = (array_at(frame.key, 0), hasher.hash(frame.key));
-        match table.find_mut(hash, &key) {
-            Ok(state) => match folded(combiner, Some(*state), frame) {
-                Ok(later) => *state = later,
-                Err(_) => return Ok(number),
-            },
-            Err(vacancy) => {
-                let Ok(state) = folded(combiner, None, frame) else { return Ok(number) };
-                if passes_by {
-                    partitions.push(hash, Frame::state(&key, &state))?;
-                } else if !table.try_insert(vacancy, key, state) {
-                    return Ok(number);
-                }
-                intake.misses += 1;
-            }
-        }
-    }
-    Ok(numbers.end)
-}
-
-#[inline(never)]
-fn bypass<'a, const KEY: usize, const STATE: usize>(
-    partitions: &mut Partitioner<Fixed<KEY, STATE>, 1>,
-    combiner: &impl Combiner,
-    hasher: &impl KeyHasher,
-    numbers: Range<usize>,
-    rows: Rows<impl Fn(usize) -> Frame<'a>, impl Fn(Frame<'_>) -> bool>,
-) -> Result<usize> {
-    for number in numbers.clone() {
-        let frame = (rows.at)(number);
-        let (true, Ok(state)) = ((rows.is_valid)(frame), folded::<STATE>(combiner, None, frame))
-        else {
-            return Ok(number);
-        };
-        partitions.push(hasher.hash(frame.key), Frame::state(frame.key, &state))?;
-    }
-    Ok(numbers.end)
 }

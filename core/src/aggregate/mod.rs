@@ -36,6 +36,7 @@
 
 mod aggregator;
 mod builder;
+mod columns;
 pub mod combine;
 mod fixed;
 mod grouping;

@@ -141,7 +141,7 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
     }
 
     fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
-        Self::new(pool, sizing.block)
+        Self::new(pool, sizing.block).map(Self::with_buckets)
     }
 
     fn bytes(&self) -> usize {

@@ -213,7 +213,7 @@ fn search<const KEY: usize, const VALUE: usize>(
     let probe = |entry: &Entry, value: &mut [u8; VALUE], distance| {
         let table = &tables[usize::from(entry.shard)].first_values;
         let (found, is_match, has_ended) =
-            table.probe(entry.hash, &array_at(rows, entry.offset as usize), distance);
+            table.probe_step(entry.hash, &array_at(rows, entry.offset as usize), distance);
         *value = *found;
         (u64::from(is_match), u64::from(!has_ended))
     };

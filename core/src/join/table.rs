@@ -6,7 +6,7 @@ use crate::{
     block::{Fixed, Frame, Variable},
     bytes::array_at,
     error::Result,
-    map::{FixedTable, KeyHasher, Prefetch, Table, ValueCursor},
+    map::{FixedTable, KeyHasher, Prefetch, Probe, Table, ValueCursor},
     memory::{Pool, Request},
     partition::Partitioner,
 };
@@ -181,7 +181,7 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Fixed<KEY, VALUE>>
         hasher: &impl KeyHasher,
     ) -> Result<bool> {
         let key = array_at(row.key, 0);
-        while let Err(vacancy) = self.first_values.find_mut(hash, &key) {
+        while let vacancy @ Probe { is_found: false, .. } = self.first_values.probe(hash, &key) {
             let value = if keeps_values { array_at(row.value, 0) } else { [0; VALUE] };
             if self.first_values.try_insert(vacancy, key, value) {
                 return Ok(true);

@@ -2,8 +2,12 @@
 //!
 //! It probes linearly, so a lookup usually touches one cache line and compares whole words. A key
 //! of all zeros marks a free slot; the entry that really has that key is kept beside the slots.
+//!
+//! Mispredicted branches are its main cost. A small table avoids them by being sparse. In a large one
+//! a join takes one step of many searches at a time. An aggregator, whose rows change the table, starts
+//! each search at a bucket of a few slots, and compares those without a branch.
 
-use core::mem;
+use core::{hint::select_unpredictable, mem};
 
 use super::Prefetch;
 use crate::{
@@ -13,11 +17,14 @@ use crate::{
     memory::{Page, Plain, Pool, Request},
 };
 
-/// A table of up to this size stays in cache, and gains nothing by prefetching.
+/// A table of up to this size is small: it stays in cache, and gains nothing by prefetching.
 const CACHED_BYTES: usize = 256 << 10;
 /// Even at the greatest load, chance never fills this many slots in a row.
 const CROWDED_PROBES: usize = 4096;
 const MIN_SLOTS: usize = 8;
+const BUCKET_SLOTS: usize = 4;
+/// The slot number of the key of all zeros.
+const ZERO_SLOT: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -30,11 +37,13 @@ struct Slot<const KEY: usize, const VALUE: usize> {
 // SAFETY: it is two arrays of bytes, with no padding. `FixedTable::new` asserts that it is not empty.
 unsafe impl<const KEY: usize, const VALUE: usize> Plain for Slot<KEY, VALUE> {}
 
-/// Where a key that is absent belongs. It holds until the table changes.
+/// Where a key is, or belongs. It holds until the table changes.
 #[derive(Clone, Copy)]
-pub(crate) struct Vacancy {
-    slot: usize,
-    probes: usize,
+pub(crate) struct Probe {
+    pub(crate) slot: usize,
+    pub(crate) is_found: bool,
+    /// Whether the search was longer than a working hash function ever makes one.
+    pub(crate) is_crowded: bool,
 }
 
 pub(crate) struct FixedTable<const KEY: usize, const VALUE: usize> {
@@ -42,9 +51,10 @@ pub(crate) struct FixedTable<const KEY: usize, const VALUE: usize> {
     slots: Page,
     /// The first slots, set aside while `slots` is larger, so that shrinking needs no memory.
     first_slots: Page,
-    /// The value of the key of all zeros.
-    zero: Option<[u8; VALUE]>,
-    /// The keys in `slots`, and the number at which those must grow.
+    /// The value of the key of all zeros, if it has that key.
+    zero: [u8; VALUE],
+    has_zero: bool,
+    /// The number of keys, and the number at which the slots must grow.
     len: usize,
     threshold: usize,
     /// A key's first slot is the top bits of its hash times this odd number. It changes when the
@@ -53,6 +63,7 @@ pub(crate) struct FixedTable<const KEY: usize, const VALUE: usize> {
     shift: u32,
     /// How many tables like it are in use together, and so share the cache.
     peers: usize,
+    wants_buckets: bool,
     pool: Pool,
 }
 
@@ -69,16 +80,30 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         let mut table = Self {
             slots: pool.page(Self::first_bytes(bytes))?,
             first_slots: Page::default(),
-            zero: None,
+            zero: [0; VALUE],
+            has_zero: false,
             len: 0,
             threshold: 0,
             multiplier: 0x9e37_79b9_7f4a_7c15,
             shift: 0,
             peers: 1,
+            wants_buckets: false,
             pool: pool.clone(),
         };
         table.start_afresh();
         Ok(table)
+    }
+
+    /// Asks for buckets once it is large, which suit a table that is changed as it is searched.
+    pub(crate) fn with_buckets(self) -> Self {
+        let mut table = Self { wants_buckets: true, ..self };
+        table.fit_to_slots();
+        table
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_buckets(&self) -> bool {
+        self.wants_buckets && !self.fits_in_cache()
     }
 
     /// Says that it is one of `peers` tables that are used together.
@@ -92,7 +117,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0 && self.zero.is_none()
+        self.len == 0
     }
 
     /// Whether it must grow before it takes another key.
@@ -110,42 +135,72 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         (hash.wrapping_mul(self.multiplier) >> self.shift) as usize
     }
 
-    /// The slot of `key`, which is not all zeros.
     #[inline(always)]
-    fn search(&self, hash: u64, key: &[u8; KEY]) -> Result<usize, Vacancy> {
+    pub(crate) fn probe(&self, hash: u64, key: &[u8; KEY]) -> Probe {
+        if self.has_buckets() { self.probe_buckets(hash, key) } else { self.probe_slots(hash, key) }
+    }
+
+    #[inline(always)]
+    fn probe_zero(&self) -> Probe {
+        Probe { slot: ZERO_SLOT, is_found: self.has_zero, is_crowded: false }
+    }
+
+    /// As `probe`, for a table that has no buckets.
+    #[inline(always)]
+    pub(crate) fn probe_slots(&self, hash: u64, key: &[u8; KEY]) -> Probe {
+        if *key == [0; KEY] {
+            return self.probe_zero();
+        }
         let (slots, mut slot, mut probes) = (self.view(), self.home(hash), 1);
         loop {
             if slots[slot].key == *key {
-                return Ok(slot);
+                return Probe { slot, is_found: true, is_crowded: false };
             } else if slots[slot].key == [0; KEY] {
-                return Err(Vacancy { slot, probes });
+                return Probe { slot, is_found: false, is_crowded: probes >= CROWDED_PROBES };
             }
             (slot, probes) = ((slot + 1) & (slots.len() - 1), probes + 1);
         }
     }
 
+    /// As `probe`, for a table that has buckets.
     #[inline(always)]
-    pub(crate) fn get(&self, hash: u64, key: &[u8; KEY]) -> Option<&[u8; VALUE]> {
+    pub(crate) fn probe_buckets(&self, hash: u64, key: &[u8; KEY]) -> Probe {
         if *key == [0; KEY] {
-            return self.zero.as_ref();
+            return self.probe_zero();
         }
-        self.search(hash, key).ok().map(|slot| &self.view()[slot].value)
+        let buckets = self.view().as_chunks::<BUCKET_SLOTS>().0;
+        let (mut number, mut probes) = (self.home(hash) / BUCKET_SLOTS, 0);
+        loop {
+            // A bucket fills from the front, so the key's place is the count of other keys before it.
+            let (mut taken, mut found) = (0, BUCKET_SLOTS);
+            for (place, entry) in buckets[number].iter().enumerate() {
+                taken += usize::from(entry.key != [0; KEY]);
+                found = select_unpredictable(entry.key == *key, place, found);
+            }
+            let place = found.min(taken);
+            if place < BUCKET_SLOTS {
+                let (slot, is_found) = (number * BUCKET_SLOTS + place, found < BUCKET_SLOTS);
+                return Probe { slot, is_found, is_crowded: probes >= CROWDED_PROBES };
+            }
+            (number, probes) = ((number + 1) & (buckets.len() - 1), probes + BUCKET_SLOTS);
+        }
     }
 
     /// One step of a search, without a branch on what it finds: the value in the slot `distance`
     /// after the key's first, whether that is the key's, and whether the search ends there. If it
     /// ends without the key the value is zeros, unless `move_out` has left stale ones.
     #[inline(always)]
-    pub(crate) fn probe(
+    pub(crate) fn probe_step(
         &self,
         hash: u64,
         key: &[u8; KEY],
         distance: usize,
     ) -> (&[u8; VALUE], bool, bool) {
         if *key == [0; KEY] {
-            let value = self.zero.as_ref().unwrap_or(const { &[0; VALUE] });
-            return (value, self.zero.is_some(), true);
+            let value = if self.has_zero { &self.zero } else { const { &[0; VALUE] } };
+            return (value, self.has_zero, true);
         }
+        debug_assert!(!self.has_buckets());
         let slots = self.view();
         let slot = match distance {
             0 => &slots[self.home(hash)],
@@ -173,36 +228,60 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     }
 
     #[inline(always)]
-    pub(crate) fn find_mut(
-        &mut self,
-        hash: u64,
-        key: &[u8; KEY],
-    ) -> Result<&mut [u8; VALUE], Vacancy> {
-        if *key == [0; KEY] {
-            return self.zero.as_mut().ok_or(Vacancy { slot: 0, probes: 0 });
-        }
-        let slot = self.search(hash, key)?;
-        Ok(&mut self.slots.view_mut::<Slot<KEY, VALUE>>()[slot].value)
+    pub(crate) fn get(&self, hash: u64, key: &[u8; KEY]) -> Option<&[u8; VALUE]> {
+        let Probe { slot, is_found, .. } = self.probe(hash, key);
+        is_found.then(|| self.view().get(slot).map_or(&self.zero, |entry| &entry.value))
+    }
+
+    /// The value in a slot that a probe has named.
+    #[inline(always)]
+    pub(crate) fn value_mut(&mut self, slot: usize) -> &mut [u8; VALUE] {
+        let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
+        slots.get_mut(slot).map_or(&mut self.zero, |entry| &mut entry.value)
     }
 
     /// Adds an absent key, unless the table must [grow](Self::grow) first.
     #[inline(always)]
     #[must_use]
-    pub(crate) fn try_insert(
-        &mut self,
-        vacancy: Vacancy,
-        key: [u8; KEY],
-        value: [u8; VALUE],
-    ) -> bool {
-        if key == [0; KEY] {
-            self.zero = Some(value);
-        } else if self.len < self.threshold && vacancy.probes < CROWDED_PROBES {
-            self.slots.view_mut()[vacancy.slot] = Slot { key, value };
-            self.len += 1;
-        } else {
-            return false;
+    pub(crate) fn try_insert(&mut self, probe: Probe, key: [u8; KEY], value: [u8; VALUE]) -> bool {
+        let has_room = !self.is_full() && !probe.is_crowded;
+        if has_room {
+            self.claim(probe, key, value);
         }
-        true
+        has_room
+    }
+
+    /// How many keys may be claimed now. They may pass the threshold a little, but never fill it.
+    #[inline(always)]
+    pub(crate) fn claimable(&self) -> usize {
+        if self.is_full() { 0 } else { self.view().len() / 16 }
+    }
+
+    /// Adds `key` and `value` if the key is absent, without a branch on that.
+    #[inline(always)]
+    pub(crate) fn claim(&mut self, probe: Probe, key: [u8; KEY], value: [u8; VALUE]) {
+        let mut unused = [0; VALUE];
+        let place = match self.slots.view_mut::<Slot<KEY, VALUE>>().get_mut(probe.slot) {
+            Some(entry) => {
+                entry.key = key;
+                &mut entry.value
+            }
+            None => {
+                self.has_zero = true;
+                &mut self.zero
+            }
+        };
+        *select_unpredictable(probe.is_found, &mut unused, place) = value;
+        self.len += usize::from(!probe.is_found);
+    }
+
+    /// Takes back the key that was added last, which is in `slot`.
+    pub(crate) fn unclaim(&mut self, slot: usize) {
+        match self.slots.view_mut::<Slot<KEY, VALUE>>().get_mut(slot) {
+            Some(entry) => entry.key = [0; KEY],
+            None => self.has_zero = false,
+        }
+        self.len -= 1;
     }
 
     /// Makes room after `try_insert` has failed. The key must then be looked up again.
@@ -243,12 +322,8 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         let old = mem::replace(&mut self.slots, larger);
         self.fit_to_slots();
         for entry in old.view::<Slot<KEY, VALUE>>().iter().filter(|entry| entry.key != [0; KEY]) {
-            let mut slot = self.home(hash(&entry.key));
-            let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
-            while slots[slot].key != [0; KEY] {
-                slot = (slot + 1) & (slots.len() - 1);
-            }
-            slots[slot] = *entry;
+            let slot = self.probe(hash(&entry.key), &entry.key).slot;
+            self.slots.view_mut()[slot] = *entry;
         }
         if self.first_slots.is_empty() {
             self.first_slots = old;
@@ -258,8 +333,8 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     fn fit_to_slots(&mut self) {
         let capacity = self.view().len();
         self.shift = u64::BITS - capacity.ilog2();
-        // Each extra probe is a mispredicted branch, so a table is sparse while that costs no cache.
         self.threshold = match (self.slots.len() >> 10).saturating_mul(self.peers) {
+            _ if self.has_buckets() => capacity / 8 * 5,
             0..=128 => capacity / 8,
             129..=512 => capacity / 4,
             _ => capacity / 8 * 5,
@@ -272,7 +347,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     }
 
     fn start_afresh(&mut self) {
-        (self.len, self.zero) = (0, None);
+        (self.len, self.has_zero) = (0, false);
         self.change_multiplier();
         self.fit_to_slots();
     }
@@ -284,8 +359,8 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     pub(crate) fn move_out(&mut self, position: usize, rows: &mut [u8]) -> (usize, Option<usize>) {
         let slots = &mut self.slots[position * Self::SLOT_BYTES..];
         let mut len = 0;
-        if let Some(value) = self.zero.take() {
-            put(put(rows, &[0; KEY]), &value);
+        if mem::take(&mut self.has_zero) {
+            put(put(rows, &[0; KEY]), &self.zero);
             return (Self::SLOT_BYTES, Some(position));
         }
         let scanned = slots.len().min(rows.len()) / Self::SLOT_BYTES;
@@ -323,8 +398,8 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
             slots[len] = entry;
             len += usize::from(entry.key != [0; KEY]);
         }
-        if let Some(value) = self.zero {
-            slots[len] = Slot { key: [0; KEY], value };
+        if self.has_zero {
+            slots[len] = Slot { key: [0; KEY], value: self.zero };
             len += 1;
         }
         len

@@ -37,7 +37,7 @@ mod table;
 pub(crate) use batch::{Prefetch, pipeline, settle};
 pub use builder::MapBuilder;
 pub use entry::{Entry, Values};
-pub(crate) use fixed::FixedTable;
+pub(crate) use fixed::{FixedTable, Probe};
 pub use hasher::{DefaultHasher, HashedKey, KeyHasher};
 pub(crate) use map::HANDOVER_BYTES;
 pub use map::{Map, Metrics};
