@@ -77,8 +77,9 @@ impl GroupTable for Table {
         self.bytes()
     }
 
+    /// Or else as large as it can be: in a fuller index, every miss would be a long search.
     fn is_large(&self) -> bool {
-        self.bytes() >= 4 << 20
+        self.bytes() >= 4 << 20 || self.is_overdue()
     }
 
     fn trim(&mut self) {

@@ -114,6 +114,11 @@ impl Table {
         self.threshold
     }
 
+    /// Whether the index has gone on filling, because it was not allowed to double.
+    pub(crate) fn is_overdue(&self) -> bool {
+        self.keys > self.growth.threshold(self.index.capacity())
+    }
+
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.index.bytes() + self.first_index.bytes() + self.records.pages.bytes()
