@@ -207,7 +207,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     fn share(&self, shared: &Shared<SharedPartitions>) -> Result<()> {
         let sibling = Sibling::new(shared, &self.pool, &self.spill)?;
         self.operator.call(|grouping| {
-            grouping.storage.sibling = Some(sibling);
+            *grouping.storage.sibling = Some(sibling);
             Ok(())
         })
     }

@@ -49,11 +49,11 @@ pub(super) struct Storage<L: Grouped> {
     pub(super) table_reserve: usize,
     pub(super) partitions: Boxed<Partitioner<L, 1>>,
     /// Reads a partition. Its buffer also carries rows to and from the sort.
-    pub(super) reader: PartitionReader<L>,
+    pub(super) reader: Boxed<PartitionReader<L>>,
     pub(super) sort: Boxed<ExternalSort<L>>,
     pub(super) scratch: Scratch,
-    pub(super) results: Results<L>,
-    pub(super) sibling: Option<Sibling>,
+    pub(super) results: Boxed<Results<L>>,
+    pub(super) sibling: Boxed<Option<Sibling>>,
     /// The partition that is being grouped. At level 0 it stands for the caller's rows.
     pub(super) source: Partition<1>,
     pub(super) sizing: Sizing,
@@ -78,7 +78,8 @@ fn partition_slots(sizing: &Sizing) -> usize {
 impl<L: Grouped> Storage<L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         let parts = [
-            size_of::<Self>(),
+            size_of::<Self>() + size_of::<PartitionReader<L>>(),
+            size_of::<Results<L>>() + size_of::<Option<Sibling>>(),
             L::Table::reserve(sizing),
             Partitioner::<L, 1>::reserve(sizing, partition_slots(sizing)),
             sizing.buffer_bytes,
@@ -93,16 +94,19 @@ impl<L: Grouped> Storage<L> {
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
         let sort = ExternalSort::new(pool, spill, sizing, Order::default())?;
         let partitions = Partitioner::new(pool, spill, sizing, partition_slots(sizing))?;
+        let reader = Boxed::make(pool, || sizing.buffer(pool).map(PartitionReader::new))?;
+        let results = Boxed::make(pool, || Results::new(pool, sizing))?;
+        let sibling = Boxed::make(pool, || Ok(None))?;
         let mut storage = Boxed::make(pool, || {
             Ok(Self {
                 table: L::Table::new(pool, sizing)?,
                 table_reserve: 0,
                 partitions,
-                reader: PartitionReader::new(sizing.buffer(pool)?),
+                reader,
                 sort,
                 scratch: Scratch::new(pool, sizing)?,
-                results: Results::new(pool, sizing)?,
-                sibling: None,
+                results,
+                sibling,
                 source: Partition::new([Rows::default()], 0),
                 sizing: *sizing,
                 pool: pool.clone(),

@@ -69,6 +69,7 @@ impl GroupTable for Table {
         sizing.table_bytes
     }
 
+    #[inline(never)]
     fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
         sizing.table(pool)
     }
