@@ -87,43 +87,57 @@ impl ChainWriter {
     ) -> Result<()> {
         let typical = coder.padded_len(payload.len().clamp(1, coder.max_payload())) as u64;
         let is_steady = mem::replace(&mut self.last_typical, typical) == typical;
-        if self.is_empty() {
-            self.take_stretch(tape, typical, 1);
-            self.run = Run { first: self.position, stream: tape.new_stream(), bytes: 0 };
-        }
+        let shape = Shape { typical, is_steady, ends };
         loop {
-            let room = (self.stretch_end - self.position).min(typical) as usize - coder.overhead();
-            let (piece, rest) = payload.split_at(payload.len().min(room));
-            let is_last = ends && rest.is_empty();
-            let packed = coder.pack(piece);
-            let position = self.position;
-            self.position += packed.padded_len as u64;
-            self.stored_bytes += packed.padded_len as u64;
-            self.run.bytes += piece.len() as u64;
-            if is_last {
-                // No block follows.
-            } else if is_steady && typical.is_power_of_two() && !packed.is_compressed() {
-                // A kernel caches an aligned block in one piece, which takes a third less time.
-                self.position = self.position.next_multiple_of(typical);
-                if self.position + typical > self.stretch_end {
-                    self.take_stretch(tape, typical, typical);
-                }
-            } else if self.stretch_end - self.position
-                < (typical / 16).max(coder.padded_len(1) as u64)
-            {
-                self.take_stretch(tape, typical, 1);
-            }
-            let (stream, sequence) = (self.run.stream, self.sequence);
-            let next = if is_last { 0 } else { self.position };
-            let label = Label { serializer: RECORDS, stream, sequence, next, is_last };
-            self.sequence += 1;
-            coder.count_traffic(packed.padded_len);
-            tape.write(position, coder.seal(packed, label)?)?;
-            payload = rest;
+            let (position, block) = self.next_block(coder, tape, &mut payload, shape)?;
+            tape.write(position, block)?;
             if payload.is_empty() {
                 return Ok(());
             }
         }
+    }
+
+    /// Takes the start of `payload` as a block, and gives its place. Not inlined, so that its frame
+    /// is off the stack during the write.
+    #[inline(never)]
+    fn next_block<'a>(
+        &mut self,
+        coder: &'a mut Coder,
+        tape: &mut Tape,
+        payload: &mut &[u8],
+        Shape { typical, is_steady, ends }: Shape,
+    ) -> Result<(u64, &'a [u8])> {
+        if self.is_empty() {
+            self.take_stretch(tape, typical, 1);
+            self.run = Run { first: self.position, stream: tape.new_stream(), bytes: 0 };
+        }
+        let room = (self.stretch_end - self.position).min(typical) as usize - coder.overhead();
+        let piece;
+        (piece, *payload) = payload.split_at(payload.len().min(room));
+        let is_last = ends && payload.is_empty();
+        let packed = coder.pack(piece);
+        let position = self.position;
+        self.position += packed.padded_len as u64;
+        self.stored_bytes += packed.padded_len as u64;
+        self.run.bytes += piece.len() as u64;
+        if is_last {
+            // No block follows.
+        } else if is_steady && typical.is_power_of_two() && !packed.is_compressed() {
+            // A kernel caches an aligned block in one piece, which takes a third less time.
+            self.position = self.position.next_multiple_of(typical);
+            if self.position + typical > self.stretch_end {
+                self.take_stretch(tape, typical, typical);
+            }
+        } else if self.stretch_end - self.position < (typical / 16).max(coder.padded_len(1) as u64)
+        {
+            self.take_stretch(tape, typical, 1);
+        }
+        let (stream, sequence) = (self.run.stream, self.sequence);
+        let next = if is_last { 0 } else { self.position };
+        let label = Label { serializer: RECORDS, stream, sequence, next, is_last };
+        self.sequence += 1;
+        coder.count_traffic(packed.padded_len);
+        Ok((position, coder.seal(packed, label)?))
     }
 
     fn take_stretch(&mut self, tape: &mut Tape, block_bytes: u64, align: u64) {
@@ -134,6 +148,17 @@ impl ChainWriter {
         }
         self.stretch_end = start + len;
     }
+}
+
+/// How the blocks of one write are laid out.
+#[derive(Clone, Copy)]
+struct Shape {
+    /// The bytes of a whole block.
+    typical: u64,
+    /// Whether the write before had blocks of that size too.
+    is_steady: bool,
+    /// Whether the run ends with them.
+    ends: bool,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -190,6 +190,7 @@ impl Records {
     }
 
     /// Forgets every record, and frees all pages but the first.
+    #[inline(never)]
     pub(crate) fn free(&mut self) {
         self.pages.truncate(0);
         self.largest = 0;

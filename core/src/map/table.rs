@@ -332,12 +332,14 @@ impl Table {
     }
 
     /// Frees the pages that `clear` kept and that are still unused.
+    #[inline(never)]
     pub(crate) fn trim(&mut self) {
         self.earlier_peak = self.peak_bytes();
         self.records.trim();
     }
 
     /// The first half of emptying: gives up the index's memory, and leaves the records to be scanned.
+    #[inline(never)]
     pub(crate) fn take_index(&mut self) -> Page {
         self.earlier_peak = self.peak_bytes();
         let mut taken = Index::default();

@@ -102,6 +102,7 @@ impl<L: Layout> PartitionReader<L> {
     }
 
     /// Opens `run`, whose rows follow the whole ones that have been read and not yet used.
+    #[inline(never)]
     pub(crate) fn continue_with(&mut self, run: Run) {
         self.shared = None;
         self.run.continue_with(run);
@@ -183,6 +184,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
 
     /// Starts a split of `level`, into at most the sizing's fan-out. Its buffers take no more than
     /// `expected_bytes`.
+    #[inline(never)]
     pub(crate) fn begin_split(&mut self, level: u32, fan_out: usize, expected_bytes: u64) {
         debug_assert!(!self.is_splitting() && fan_out <= self.free_slots());
         self.split_start = Some(self.pending.len());
@@ -244,6 +246,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     }
 
     /// As `write_through`, for rows that all belong to `partitions`, which share `spare`.
+    #[inline(never)]
     pub(crate) fn write_some_through<'a>(
         &'a mut self,
         partitions: Range<usize>,
@@ -260,6 +263,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     }
 
     /// Frees the wide buffers.
+    #[inline(never)]
     pub(crate) fn narrow(&mut self) -> Result<()> {
         self.splitter.narrow(&mut Output { coder: &mut self.coder, tape: &mut self.tape })
     }
@@ -315,6 +319,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     }
 
     /// Ends a split into one partition, and takes its run, which stays on the tape until `pop`.
+    #[inline(never)]
     pub(crate) fn end_single_run(&mut self) -> Result<Run> {
         self.end_side(0, &mut { Budget::UNLIMITED })?;
         self.end_split();

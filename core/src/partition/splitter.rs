@@ -276,6 +276,7 @@ impl<L: Layout> SpareWriter<'_, L> {
         self.splitter.writers[partition].push::<L>(buffer, frame, &mut self.output)
     }
 
+    #[inline(never)]
     pub(crate) fn finish(mut self) -> Result<()> {
         let Some((spare, width)) = self.spare else { return Ok(()) };
         flush(&mut self.splitter.writers[self.partitions], spare, width, &mut self.output)
