@@ -252,7 +252,7 @@ impl Overflow {
         let reserve =
             [size_of::<Self>(), Tape::BYTES, sizing.coder_bytes, sizing.block, sizing.buffer_bytes];
         pool.prepaid(reserve.iter().sum(), || {
-            let (runs, coder) = (RunStack::new(pool, spill)?, sizing.coder(pool, spill)?);
+            let (runs, coder) = (RunStack::on(Tape::new(pool, spill)?), sizing.coder(pool, spill)?);
             let (buffer, reader) =
                 (pool.page(coder.max_payload())?, RunReader::new(sizing.buffer(pool)?));
             Boxed::new(pool, Self { runs, coder, buffer, reader, is_lent: false })

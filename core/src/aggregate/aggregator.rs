@@ -172,18 +172,39 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         C: Clone,
         H: Clone,
     {
-        let Self { pool, spill, name, .. } = &*self;
-        let (combiner, hasher, sizing) = self.operator.feed(|own| {
-            if own.storage.sibling.is_none() {
-                own.enlarge_or_flush(own.storage.sizing.for_siblings(pool.limit() / 2))?;
-            }
-            Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing))
-        })?;
-        let sibling = Self::assemble(pool, spill, name, &sizing, combiner, hasher)?;
+        let sibling = self.twin()?;
+        self.share_with(&sibling)?;
+        Ok(sibling)
+    }
 
-        // These are made with neither cell locked, so that both can be asked for the memory.
+    /// An empty aggregator with the same options and sizes.
+    #[inline(never)]
+    fn twin(&self) -> Result<Self>
+    where
+        C: Clone,
+        H: Clone,
+    {
+        let Self { pool, spill, name, .. } = self;
+        self.fix_sizing()?;
+        let (combiner, hasher, sizing) = self
+            .operator
+            .call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing)))?;
+        Self::assemble(pool, spill, name, &sizing, combiner, hasher)
+    }
+
+    #[inline(never)]
+    fn fix_sizing(&self) -> Result<()> {
+        self.operator.feed(|own| match own.storage.sibling {
+            None => own.enlarge_or_flush(own.storage.sizing.for_siblings(self.pool.limit() / 2)),
+            Some(_) => Ok(()),
+        })
+    }
+
+    /// What they share is made with neither cell locked, so that both can be asked for the memory.
+    #[inline(never)]
+    fn share_with(&self, sibling: &Self) -> Result<()> {
         let (shared, fan_out) = self.operator.call(|own| {
-            let Storage { sibling, partitions, .. } = &*own.storage;
+            let Storage { sibling, partitions, sizing, .. } = &*own.storage;
             // A split that has begun keeps its fan-out, and the siblings must match it.
             let fan_out = if partitions.is_splitting() {
                 partitions.splitter.fan_out()
@@ -195,19 +216,18 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         let shared = match shared {
             Some(shared) => shared,
             None => {
-                let shared = SharedPartitions::new(pool, "aggregators' partitions", fan_out)?;
+                let shared = SharedPartitions::new(&self.pool, "aggregators' partitions", fan_out)?;
                 self.share(&shared)?;
                 shared
             }
         };
-        sibling.share(&shared)?;
-        Ok(sibling)
+        sibling.share(&shared)
     }
 
     fn share(&self, shared: &Shared<SharedPartitions>) -> Result<()> {
         let sibling = Sibling::new(shared, &self.pool, &self.spill)?;
         self.operator.call(|grouping| {
-            *grouping.storage.sibling = Some(sibling);
+            grouping.storage.sibling = Some(sibling);
             Ok(())
         })
     }
@@ -245,6 +265,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         Operator::<Grouping<C, H, L>>::BYTES + Storage::<L>::reserve(sizing)
     }
 
+    #[inline(always)]
     pub(super) fn assemble(
         pool: &Pool,
         spill: &Spill,

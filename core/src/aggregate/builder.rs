@@ -82,10 +82,11 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
     /// let mut sums = Aggregator::builder(&pool, &spill, SumU64).fixed_width::<4, 8>().build()?;
     /// sums.push_columns(&[7u32, 9, 7].map(u32::to_be_bytes), &[1u64, 2, 3].map(u64::to_le_bytes))?;
     ///
-    /// let mut groups = sums.finish_sorted()?;
-    /// let (keys, totals) = groups.next_columns()?.unwrap();
-    /// assert_eq!(keys, [7u32, 9].map(u32::to_be_bytes));
-    /// assert_eq!(totals, [4u64, 2].map(u64::to_le_bytes));
+    /// let (mut groups, mut totals) = (sums.finish_sorted()?, Vec::new());
+    /// while let Some((_keys, states)) = groups.next_columns()? {
+    ///     totals.extend(states.iter().copied().map(u64::from_le_bytes));
+    /// }
+    /// assert_eq!(totals, [4, 2]);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn fixed_width<const KEY: usize, const STATE: usize>(

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     block::{Layout, Spill},
     error::Result,
-    memory::{Boxed, Pool, Request},
+    memory::{Boxed, Pool, Request, Vacant},
     merge::{ExternalSort, Order},
     operator::{Results, Sizing},
     partition::{Partition, PartitionReader, Partitioner, Rows, Sibling},
@@ -53,7 +53,7 @@ pub(super) struct Storage<L: Grouped> {
     pub(super) sort: Boxed<ExternalSort<L>>,
     pub(super) scratch: Scratch,
     pub(super) results: Boxed<Results<L>>,
-    pub(super) sibling: Boxed<Option<Sibling>>,
+    pub(super) sibling: Option<Sibling>,
     /// The partition that is being grouped. At level 0 it stands for the caller's rows.
     pub(super) source: Partition<1>,
     pub(super) sizing: Sizing,
@@ -75,11 +75,17 @@ fn partition_slots(sizing: &Sizing) -> usize {
     sizing.fan_out + (sizing.fan_out / 2).max(24)
 }
 
+type Boxes<L> = (
+    Boxed<ExternalSort<L>>,
+    Boxed<Partitioner<L, 1>>,
+    Boxed<PartitionReader<L>>,
+    Boxed<Results<L>>,
+);
+
 impl<L: Grouped> Storage<L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         let parts = [
-            size_of::<Self>() + size_of::<PartitionReader<L>>(),
-            size_of::<Results<L>>() + size_of::<Option<Sibling>>(),
+            size_of::<Self>() + size_of::<PartitionReader<L>>() + size_of::<Results<L>>(),
             L::Table::reserve(sizing),
             Partitioner::<L, 1>::reserve(sizing, partition_slots(sizing)),
             sizing.buffer_bytes,
@@ -90,30 +96,50 @@ impl<L: Grouped> Storage<L> {
         parts.iter().sum()
     }
 
-    #[inline(never)]
+    /// Each stage has a frame of its own, so that they are not on the stack together.
+    #[inline(always)]
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
-        let sort = ExternalSort::new(pool, spill, sizing, Order::default())?;
-        let partitions = Partitioner::new(pool, spill, sizing, partition_slots(sizing))?;
-        let reader = Boxed::make(pool, || sizing.buffer(pool).map(PartitionReader::new))?;
-        let results = Boxed::make(pool, || Results::new(pool, sizing))?;
-        let sibling = Boxed::make(pool, || Ok(None))?;
-        let mut storage = Boxed::make(pool, || {
-            Ok(Self {
-                table: L::Table::new(pool, sizing)?,
-                table_reserve: 0,
-                partitions,
-                reader,
-                sort,
-                scratch: Scratch::new(pool, sizing)?,
-                results,
-                sibling,
-                source: Partition::new([Rows::default()], 0),
-                sizing: *sizing,
-                pool: pool.clone(),
-            })
-        })?;
-        storage.table_reserve = storage.table.bytes();
-        Ok(storage)
+        Self::with_boxes(Self::boxes(pool, spill, sizing)?, pool, sizing)
+    }
+
+    #[inline(never)]
+    fn boxes(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxes<L>> {
+        Ok((
+            ExternalSort::new(pool, spill, sizing, Order::default())?,
+            Partitioner::new(pool, spill, sizing, partition_slots(sizing))?,
+            Boxed::make(pool, || sizing.buffer(pool).map(PartitionReader::new))?,
+            Boxed::make(pool, || Results::new(pool, sizing))?,
+        ))
+    }
+
+    #[inline(never)]
+    fn with_boxes(boxes: Boxes<L>, pool: &Pool, sizing: &Sizing) -> Result<Boxed<Self>> {
+        let (memory, scratch) = (Vacant::new(pool)?, Scratch::new(pool, sizing)?);
+        Ok(Self::assemble(memory, boxes, scratch, L::Table::new(pool, sizing)?, pool, sizing))
+    }
+
+    #[inline(never)]
+    fn assemble(
+        memory: Vacant<Self>,
+        (sort, partitions, reader, results): Boxes<L>,
+        scratch: Scratch,
+        table: L::Table,
+        pool: &Pool,
+        sizing: &Sizing,
+    ) -> Boxed<Self> {
+        memory.fill(Self {
+            table_reserve: table.bytes(),
+            table,
+            partitions,
+            reader,
+            sort,
+            scratch,
+            results,
+            sibling: None,
+            source: Partition::new([Rows::default()], 0),
+            sizing: *sizing,
+            pool: pool.clone(),
+        })
     }
 
     /// As [`Enlarge::grow`](crate::operator::Enlarge::grow).

@@ -302,7 +302,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
 
     /// Spills the groups that the table has not given out yet, as one run. They are not grouped
     /// again, so a rival that keeps asking cannot make the work quadratic.
-    #[inline(never)]
+    #[inline(always)]
     fn evict_groups(&mut self, position: Position) -> Result<()> {
         let Storage { table, partitions, reader, pool, .. } = &mut *self.storage;
         pool.count_spill();

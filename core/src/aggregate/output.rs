@@ -41,7 +41,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         let storage = &mut *self.storage;
         // Even an empty partition costs something, so a step ends among many of them.
         budget.spend(storage.sizing.min_block);
-        let next = match (storage.partitions.pop(), &mut *storage.sibling) {
+        let next = match (storage.partitions.pop(), &mut storage.sibling) {
             (None, Some(sibling)) => sibling.claim(waker)?.map(|rows| Partition::new([rows], 1)),
             (own, _) => own,
         };
@@ -64,7 +64,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     fn load_block(&mut self, budget: &mut Budget) -> Result<()> {
         self.adapt_to_load(self.storage.table.bytes());
         let Storage { partitions, reader, sibling, .. } = &mut *self.storage;
-        if !partitions.fill(reader, &**sibling, budget)? {
+        if !partitions.fill(reader, sibling, budget)? {
             self.stage = Stage::Table(Position::default());
             return Ok(());
         }
@@ -82,7 +82,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     fn split(&mut self, budget: &mut Budget) -> Result<()> {
         let Storage { partitions, reader, sibling, source, pool, .. } = &mut *self.storage;
         let hasher = &self.hasher;
-        if partitions.resplit(0, reader, &**sibling, budget, |split, key| {
+        if partitions.resplit(0, reader, sibling, budget, |split, key| {
             split.partition_of(hasher.hash(key))
         })? {
             pool.count_spill();
@@ -95,7 +95,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn give_from_table(&mut self, position: Position, budget: &mut Budget) -> Result<()> {
         let Storage { table, reader, results, sizing, source, .. } = &mut *self.storage;
         if !reader.frames().is_empty() {
@@ -116,16 +116,16 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     #[inline(never)]
     fn give_from_run(&mut self, budget: &mut Budget) -> Result<()> {
         let Storage { partitions, reader, sibling, results, .. } = &mut *self.storage;
-        if !partitions.fill(reader, &**sibling, budget)? {
+        if !partitions.fill(reader, sibling, budget)? {
             self.stage = Stage::NextPartition;
         }
         reader.frames_mut().drain().try_for_each(|group| results.frames.push_within_capacity(group))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn sort_block(&mut self, budget: &mut Budget) -> Result<()> {
         let Storage { partitions, reader, sibling, .. } = &mut *self.storage;
-        if partitions.fill(reader, &**sibling, budget)? {
+        if partitions.fill(reader, sibling, budget)? {
             return self.sort_rows(budget);
         }
         self.stage =

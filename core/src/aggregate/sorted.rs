@@ -50,7 +50,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         Ok(sort.read(rows, &mut partitions.coder, budget)? && rows.is_empty())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn give_from_sort(&mut self, budget: &mut Budget) -> Result<(), Failure> {
         let has_ended = self.read_sorted(budget)?;
         if let Some(bytes) = self.merge_neighbours(has_ended)? {

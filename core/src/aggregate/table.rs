@@ -83,10 +83,12 @@ impl GroupTable for Table {
         self.bytes() >= 4 << 20 || self.is_overdue()
     }
 
+    #[inline(never)]
     fn trim(&mut self) {
         if self.records.iter().next().is_some() { self.trim() } else { self.shrink() }
     }
 
+    #[inline(never)]
     fn shrink(&mut self) {
         self.shrink();
     }
@@ -119,7 +121,7 @@ impl GroupTable for Table {
         Ok(has_more.then_some(Position(position.0)))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn flush(
         &mut self,
         Position(start): Position,
@@ -155,12 +157,14 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
         self.is_full() && self.bytes() >= 1 << 20
     }
 
+    #[inline(never)]
     fn trim(&mut self) {
         if self.is_empty() {
             self.shrink();
         }
     }
 
+    #[inline(never)]
     fn shrink(&mut self) {
         self.shrink();
     }
@@ -188,7 +192,7 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
     }
 
     /// The slots before a position have been emptied, so it needs none.
-    #[inline(always)]
+    #[inline(never)]
     fn flush(
         &mut self,
         _: Position,

@@ -148,14 +148,19 @@ impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H, Variable> {
         Ok(appended.is_err().then_some(NoRoom::NewKey))
     }
 
+    #[cold]
+    #[inline(never)]
+    fn enlarge_for_state(&mut self, record_bytes: usize) -> Result<()> {
+        self.enlarge(self.storage.sizing.for_record(record_bytes), Request::Required)
+    }
+
     /// Stores a state whose length has changed.
     #[inline(never)]
     fn resize(&mut self, place: Place, key: &[u8], folded: Folded) -> Result<Option<NoRoom>> {
         let (len, bytes) = (folded.len, key.len() + folded.len);
-        let sizing = self.storage.sizing;
-        if bytes > sizing.usual_record
-            && let Err(refusal) = self.enlarge(sizing.for_record(bytes), Request::Required)
-            && bytes > sizing.record
+        if bytes > self.storage.sizing.usual_record
+            && let Err(refusal) = self.enlarge_for_state(bytes)
+            && bytes > self.storage.sizing.record
         {
             return if folded.is_touched { Err(refusal) } else { Ok(Some(NoRoom::Group)) };
         }

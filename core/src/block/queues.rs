@@ -100,6 +100,7 @@ impl Queues {
     }
 
     /// Adds a block at either end: `number` is next to the queue's numbers, if it has any.
+    #[inline(never)]
     pub(crate) fn push(&mut self, queue: usize, number: u64, payload: &[u8]) -> Result<Link> {
         let Queue { stream, ref numbers, .. } = self.queues[queue];
         let numbers = if numbers.is_empty() { number..number } else { numbers.clone() };

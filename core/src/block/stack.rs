@@ -9,12 +9,11 @@
 //! A popped run stays on the tape until `free_popped`, so popping can be undone. A run that has
 //! been read in part is put back as a link alone, which also says where to resume.
 
-use super::{ChainReader, Coder, Frame, Layout, Output, Run, RunWriter, Spill, Tape, Variable};
+use super::{ChainReader, Coder, Frame, Layout, Output, Run, RunWriter, Tape, Variable};
 use crate::{
     bytes::array_at,
     error::{Error, Result, verify},
     map::MAX_RECORD_BYTES,
-    memory::Pool,
 };
 
 /// A link has five words of a [`Top`], and five of a [`Resume`].
@@ -49,8 +48,8 @@ impl RunStack {
     /// The most bytes of a link. It is a frame of the [`Variable`] layout, whatever the rows are.
     pub(crate) const LINK_BYTES: usize = Frame::MAX_HEADER + LINK_WORDS * size_of::<u64>();
 
-    pub(crate) fn new(pool: &Pool, spill: &Spill) -> Result<Self> {
-        Ok(Self { tape: Tape::new(pool, spill)?, top: Top::default() })
+    pub(crate) fn on(tape: Tape) -> Self {
+        Self { tape, top: Top::default() }
     }
 
     /// Starts the next run in `buffer`. With `resume` it stands for the rest of a popped run.

@@ -95,6 +95,7 @@ struct FailOnDrop<'a> {
 }
 
 impl Drop for FailOnDrop<'_> {
+    #[inline(never)]
     fn drop(&mut self) {
         self.error.into_iter().for_each(|error| self.shared.fail(error));
     }

@@ -85,6 +85,7 @@ impl Spiller {
     }
 
     /// Ends each call: gives up the blocks of dropped readers, and counts a spill that is complete.
+    #[inline(never)]
     pub(super) fn settle(&mut self) -> Result<()> {
         while let Some(subpartition) = self.index.with(BufferIndex::take_abandoned)? {
             self.queues.abandon(subpartition);
@@ -112,16 +113,22 @@ impl Spiller {
         Ok(())
     }
 
+    /// Frees a page whose buffers are all unused, if any, and gives its bytes. It is `None` when
+    /// only the reserve is left.
+    #[inline(never)]
+    fn free_page(&mut self) -> Result<Option<Option<usize>>> {
+        let beyond_reserve = self.index.with(|index| {
+            (index.free.allocated() > index.reserved_buffers()).then(|| index.free.remove_page())
+        })?;
+        Ok(beyond_reserve.map(|page| page.map(|page| page.len())))
+    }
+
     /// Frees pages of at least `bytes`, or all that are beyond the reserve.
     fn shrink(&mut self, bytes: usize) -> Result<()> {
         let mut freed = 0;
         while freed < bytes {
-            let beyond_reserve = self.index.with(|index| {
-                (index.free.allocated() > index.reserved_buffers())
-                    .then(|| index.free.remove_page())
-            })?;
-            match beyond_reserve {
-                Some(Some(page)) => freed += page.len(),
+            match self.free_page()? {
+                Some(Some(bytes)) => freed += bytes,
                 Some(None) if self.make_room()? => {}
                 _ => break,
             }

@@ -134,11 +134,11 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
         })
     }
 
-    #[inline(never)] // A table is large, and is made on the stack.
+    #[inline(never)]
     fn new_tables(pool: &Pool, shards: usize) -> Result<PoolVec<L::Table>> {
         let mut tables = PoolVec::with_capacity(pool, shards, Request::Required)?;
         for _ in 0..shards {
-            let _fits = tables.push(L::Table::new(pool, MIN_FIRST_BYTES, shards)?);
+            tables.push_within_capacity(L::Table::new(pool, MIN_FIRST_BYTES, shards)?);
         }
         Ok(tables)
     }
@@ -244,6 +244,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     }
 
     /// Makes what has been written readable, once no more rows can come.
+    #[inline(never)]
     fn end_runs(&mut self) -> Result<()> {
         if self.has_ended && self.placement.stored > 0 {
             self.partitions.end_side(0, &mut { Budget::UNLIMITED })?;
@@ -321,6 +322,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
         Ok(self.reload.is_some())
     }
 
+    #[inline(never)]
     fn cancel_reload(&mut self) {
         if self.reload.take().is_some() {
             self.tables[self.placement.spilled - 1].shrink();

@@ -283,10 +283,20 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
 
     #[inline(never)] // So that its large frame has left the stack before the probe is made.
     fn build_side(self, sizing: &Sizing) -> Result<Shared<SharedJoin<H, L>>> {
-        let Self { pool, spill, kind, hasher, name, .. } = self;
+        let Self { pool, spill, kind, ref hasher, name, .. } = self;
         let build = Operator::new(pool, name, BuildSide::<H, L>::reserve(sizing), |own| {
             BuildSide::new(own, spill, sizing, kind, hasher.clone())
         })?;
+        self.share(build, sizing)
+    }
+
+    #[inline(never)] // Keeps its copies off the stack while the build side is made.
+    fn share(
+        self,
+        build: Operator<BuildSide<H, L>>,
+        sizing: &Sizing,
+    ) -> Result<Shared<SharedJoin<H, L>>> {
+        let Self { pool, spill, kind, hasher, name, .. } = self;
         let (shards, open_probes, spill) =
             (shard_count(sizing), AtomicUsize::new(0), spill.clone());
         let join = SharedJoin {

@@ -9,7 +9,7 @@ use crate::error::Failure;
 
 /// Each of the two prefetches gets half of this many items' time to arrive.
 /// The items wait on the stack, of which a kernel has little.
-const DEPTH: usize = if cfg!(target_os = "none") { 8 } else { 32 };
+const DEPTH: usize = if cfg!(target_os = "none") { 4 } else { 32 };
 
 /// A table whose cache misses can be started early.
 pub(crate) trait Prefetch {

@@ -73,6 +73,7 @@ impl Table {
     }
 
     /// A table that keeps its index fuller than a map does, and takes huge pages while they are free.
+    #[inline(never)]
     pub(crate) fn dense(pool: &Pool, first_page_bytes: usize, slots: usize) -> Result<Self> {
         Self::dense_with_pages(pool, first_page_bytes, slots, pool.page_size())
     }
@@ -368,6 +369,7 @@ impl Table {
     }
 
     /// As `drain`, but skips the records before `position`.
+    #[inline(always)]
     pub(crate) fn drain_from(
         &mut self,
         mut position: Address,

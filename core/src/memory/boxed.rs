@@ -13,16 +13,34 @@ impl<T> Boxed<T> {
     /// they leave the stack again. So make other boxes before this call, not inside `make`.
     #[inline(never)]
     pub(crate) fn make(pool: &Pool, make: impl FnOnce() -> Result<T>) -> Result<Self> {
-        let mut vec = PoolVec::with_capacity(pool, 1, Request::Required)?;
-        let _fits = vec.push(make()?);
-        Ok(Self(vec))
+        Ok(Vacant::new(pool)?.fill(make()?))
     }
 
     #[inline]
     pub(crate) fn new(pool: &Pool, value: T) -> Result<Self> {
-        let mut vec = PoolVec::with_capacity(pool, 1, Request::Required)?;
-        let _fits = vec.push(value);
-        Ok(Self(vec))
+        Ok(Vacant::new(pool)?.fill(value))
+    }
+
+    /// Moves the charge for the box itself to `heir`.
+    pub(crate) fn transfer(&mut self, heir: &Pool) {
+        self.0.transfer(heir);
+    }
+}
+
+/// The memory of a box. A large value can then be put together in a function that calls no other,
+/// so that its copies on the stack never lie under a request for memory.
+pub(crate) struct Vacant<T>(PoolVec<T>);
+
+impl<T> Vacant<T> {
+    #[inline]
+    pub(crate) fn new(pool: &Pool) -> Result<Self> {
+        PoolVec::with_capacity(pool, 1, Request::Required).map(Self)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill(mut self, value: T) -> Boxed<T> {
+        self.0.push_within_capacity(value);
+        Boxed(self.0)
     }
 }
 

@@ -74,7 +74,7 @@ pub(crate) use allocation::{Plain, cast_mut};
 pub use backend::{Backend, IntoAllocator, Refusal, set_backend_finder};
 #[cfg(feature = "lz4")]
 pub(crate) use blank::{Blank, BlankBox};
-pub(crate) use boxed::Boxed;
+pub(crate) use boxed::{Boxed, Vacant};
 pub use builder::PoolBuilder;
 pub(crate) use builder::check_page_size;
 pub use consumer::{Consumer, ConsumerGuard, MemoryConsumer, Trigger};

@@ -56,18 +56,21 @@ impl Pool {
     }
 
     /// Charges `bytes`, and returns the pool's new total for [`record_peaks`](Self::record_peaks).
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn charge(&self, bytes: usize, request: Request) -> Result<usize> {
         let prepaid = self.draw_prepaid(bytes);
         let bytes = bytes - prepaid;
-        let mut used = self.charge_if_free(bytes);
-        if used.is_none() {
-            self.uncharge(prepaid);
-            if self.may_reclaim(request) {
-                used = Claim::new(self, bytes, request).make_room();
-            }
+        match self.charge_if_free(bytes) {
+            Some(used) => Ok(used),
+            None => self.charge_by_reclaim(bytes, prepaid, request),
         }
-        used.ok_or_else(|| self.refuse(bytes, request))
+    }
+
+    #[inline(never)]
+    fn charge_by_reclaim(&self, bytes: usize, prepaid: usize, request: Request) -> Result<usize> {
+        self.uncharge(prepaid);
+        let used = self.may_reclaim(request).then(|| Claim::new(self, bytes, request).make_room());
+        used.flatten().ok_or_else(|| self.refuse(bytes, request))
     }
 
     /// The whole of a request that fits: one section, whose cost no number of consumers changes.

@@ -50,7 +50,7 @@ impl<T> PoolVec<T> {
     }
 
     /// Appends within the capacity, or gives the element back.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, element: T) -> Result<(), T> {
         if self.len == self.capacity() {
             return Err(element);
@@ -61,13 +61,20 @@ impl<T> PoolVec<T> {
         Ok(())
     }
 
+    /// As `push`, where there is known to be room. It has no code to drop the element, for which
+    /// the compiler would keep another copy on the stack.
+    #[inline(always)]
+    pub(crate) fn push_within_capacity(&mut self, element: T) {
+        let pushed = mem::ManuallyDrop::new(self.push(element));
+        debug_assert!(pushed.is_ok());
+    }
+
     /// Appends, and first doubles the capacity if it is used up.
     pub(crate) fn push_growing(&mut self, element: T, pool: &Pool, request: Request) -> Result<()> {
         if self.len == self.capacity() {
             self.move_into(Self::with_capacity(pool, (self.len * 2).max(4), request)?);
         }
-        let pushed = self.push(element);
-        debug_assert!(pushed.is_ok());
+        self.push_within_capacity(element);
         Ok(())
     }
 

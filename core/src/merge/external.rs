@@ -108,7 +108,7 @@ impl<L: Layout> ExternalSort<L> {
     }
 
     /// Frees about `bytes`, or all but the reserve. It asks for no memory.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn give_up(&mut self, bytes: usize, coder: &mut Coder) -> Result<()> {
         let goal = self.pool.held().saturating_sub(bytes);
         loop {

@@ -10,9 +10,9 @@
 //! ```
 
 use crate::{
-    block::{Coder, Frame, Layout, Output, Resume, RunStack, RunWriter, Spill},
+    block::{Coder, Frame, Layout, Output, Resume, RunStack, RunWriter, Spill, Tape},
     error::Result,
-    memory::{Boxed, Page, Pool},
+    memory::{Boxed, Page, Pool, Vacant},
 };
 
 pub(super) const OLDER: usize = 0;
@@ -30,9 +30,14 @@ pub(super) struct Runs {
 impl Runs {
     #[inline(never)]
     pub(super) fn new(pool: &Pool, spill: &Spill, payload_bytes: usize) -> Result<Boxed<Self>> {
-        let stacks = [RunStack::new(pool, spill)?, RunStack::new(pool, spill)?];
-        let buffer = pool.page(payload_bytes)?;
-        Boxed::new(pool, Self { stacks, buffer, writer: RunWriter::default(), output: OLDER })
+        let (memory, buffer) = (Vacant::new(pool)?, pool.page(payload_bytes)?);
+        Ok(Self::assemble(memory, buffer, Tape::new(pool, spill)?, Tape::new(pool, spill)?))
+    }
+
+    #[inline(never)]
+    fn assemble(memory: Vacant<Self>, buffer: Page, older: Tape, newer: Tape) -> Boxed<Self> {
+        let stacks = [RunStack::on(older), RunStack::on(newer)];
+        memory.fill(Self { stacks, buffer, writer: RunWriter::default(), output: OLDER })
     }
 
     /// How many runs each stack has.

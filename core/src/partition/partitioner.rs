@@ -6,7 +6,7 @@ use super::splitter::{SpareWriter, Splitter};
 use crate::{
     block::{Coder, Frame, FrameBuffer, Layout, Output, Run, RunReader, Spill, Tape},
     error::Result,
-    memory::{Boxed, Pool, PoolVec, Request},
+    memory::{Boxed, Pool, PoolVec, Request, Vacant},
     operator::{Budget, Sizing},
 };
 
@@ -144,15 +144,24 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         sizing: &Sizing,
         slots: usize,
     ) -> Result<Boxed<Self>> {
-        Boxed::make(pool, || {
-            Ok(Self {
-                splitter: Splitter::new(pool, sizing, Request::Required)?,
-                coder: sizing.coder(pool, spill)?,
-                tape: Tape::new(pool, spill)?,
-                pending: PoolVec::with_capacity(pool, slots, Request::Required)?,
-                split_start: None,
-            })
-        })
+        Ok(Self::assemble(
+            Vacant::new(pool)?,
+            PoolVec::with_capacity(pool, slots, Request::Required)?,
+            Tape::new(pool, spill)?,
+            sizing.coder(pool, spill)?,
+            Splitter::new(pool, sizing, Request::Required)?,
+        ))
+    }
+
+    #[inline(never)]
+    fn assemble(
+        memory: Vacant<Self>,
+        pending: PoolVec<Partition<SIDES>>,
+        tape: Tape,
+        coder: Coder,
+        splitter: Splitter<L>,
+    ) -> Boxed<Self> {
+        memory.fill(Self { splitter, coder, tape, pending, split_start: None })
     }
 
     /// Grows to `sizing` and `slots`. A split that is under way keeps its fan-out, and so do later
@@ -196,6 +205,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
 
     /// Lets the first `count` partitions of a split of level 0 take rows, and begins that split if
     /// need be. The others take no memory. Returns `false` if `budget` ran out first.
+    #[inline(never)]
     pub(crate) fn open_first(
         &mut self,
         count: usize,

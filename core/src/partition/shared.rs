@@ -14,7 +14,7 @@ use super::{Partitioner, Rows, SharedRuns};
 use crate::{
     block::{Layout, Run, Spill, Tape},
     error::{Error, Result},
-    memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
+    memory::{Boxed, Guarded, Pool, PoolLock, PoolVec, Request, Shared},
     operator::{Operator, Spillable},
 };
 
@@ -24,10 +24,24 @@ struct Written {
     runs: PoolVec<Run>,
 }
 
+impl Written {
+    /// It is asked for through `pool`, and then charged to `shared`.
+    fn boxed(shared: &SharedPartitions, pool: &Pool, spill: &Spill) -> Result<Boxed<Self>> {
+        let mut written = Boxed::make(pool, || {
+            Ok(Self { runs: PoolVec::filled(pool, shared.fan_out)?, tape: Tape::new(pool, spill)? })
+        })?;
+        let owner = shared.published.pool();
+        written.tape.transfer(owner);
+        written.runs.transfer(owner);
+        written.transfer(owner);
+        Ok(written)
+    }
+}
+
 #[derive(Default)]
 struct Published {
     /// A place for each sibling, which is `None` until it has published.
-    siblings: PoolVec<Option<Written>>,
+    siblings: PoolVec<Option<Boxed<Written>>>,
     /// How many partitions have been claimed, and how many of those have been read.
     claimed: usize,
     read: usize,
@@ -59,7 +73,7 @@ impl SharedPartitions {
     }
 
     /// Adds a place for one more sibling, and returns its number.
-    fn add_sibling(&self, siblings: &mut PoolVec<Option<Written>>) -> Result<usize> {
+    fn add_sibling(&self, siblings: &mut PoolVec<Option<Boxed<Written>>>) -> Result<usize> {
         let (owner, number) = (self.published.pool(), siblings.len());
         let longer = PoolVec::with_capacity(owner, number + 1, Request::Required)?;
         siblings.push_growing(None, owner, Request::Required)?;
@@ -83,7 +97,7 @@ pub(crate) struct Sibling {
     pub(crate) shared: Shared<SharedPartitions>,
     number: usize,
     /// Allocated in advance, so that publishing cannot be refused. `None` afterwards.
-    unpublished: Option<Written>,
+    unpublished: Option<Boxed<Written>>,
     /// Whether it is reading a partition.
     is_reading: bool,
     /// Whether it has claimed any partition, and not yet reached the end of its results.
@@ -97,10 +111,7 @@ impl Sibling {
         pool: &Pool,
         spill: &Spill,
     ) -> Result<Self> {
-        let (runs, owner) = (PoolVec::filled(pool, shared.fan_out)?, shared.published.pool());
-        let mut written = Written { tape: Tape::new(pool, spill)?, runs };
-        written.tape.transfer(owner);
-        written.runs.transfer(owner);
+        let written = Written::boxed(shared, pool, spill)?;
         // The inner error is a refusal of this call alone, and must not fail the other siblings.
         let number = shared
             .published

@@ -94,10 +94,14 @@ impl<D> SerializerManager<D> {
             Contents::compact::<Record>(id),
             source,
         );
-        let groups = reader.as_mut().map_err(|error| *error)?;
-        while let Some(records) = groups.pop_group(Record::read_compact)? {
-            map.append_batch(records)?;
-        }
-        Ok(())
+        append_all(map, reader.as_mut().map_err(|error| *error)?)
     }
+}
+
+#[inline(never)] // Keeps its batches off the stack while the reader is made.
+fn append_all<H: KeyHasher>(map: &mut Map<H>, groups: &mut GroupReader<impl Source>) -> Result<()> {
+    while let Some(records) = groups.pop_group(Record::read_compact)? {
+        map.append_batch(records)?;
+    }
+    Ok(())
 }

@@ -53,7 +53,7 @@ impl<L: Layout> Sorted<L> {
     /// let mut sorter = spillmap::Sorter::new(&pool, &spill)?;
     /// sorter.push_batch([("to", "1"), ("be", "2"), ("to", "5")])?;
     ///
-    /// let (mut words, mut index) = (sorter.finish()?.by_key()?, Vec::new());
+    /// let (mut words, mut index) = (sorter.finish()?.by_key()?, Vec::<u8>::new());
     /// while let Some((word, mut places)) = words.next_key()? {
     ///     index.extend(word);
     ///     while let Some(place) = places.next_value()? {

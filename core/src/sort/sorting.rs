@@ -73,7 +73,7 @@ impl<L: Layout> Sorting<L> {
         self.sort.push(row, &mut self.coder, &mut { Budget::UNLIMITED }).map(drop)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn prune(&mut self, is_memory_wanted: bool) {
         if let Some(limit) = self.limit.as_mut().filter(|_| !self.is_finished) {
             limit.prune(&mut self.sort, is_memory_wanted);

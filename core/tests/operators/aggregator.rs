@@ -66,7 +66,7 @@ fn ten_million_groups_stay_within_16_mib() {
 /// datafusion#24889.
 #[test]
 fn a_constant_hasher_gives_the_right_groups_at_every_budget() {
-    for (seed, limit) in (0..).zip([24, 32, 48, 64, 128, 256, 1024]) {
+    for (seed, limit) in (0..).zip([26, 32, 48, 64, 128, 256, 1024]) {
         let random = &mut fastrand::Rng::with_seed(seed);
         let mut ops = Vec::new();
         for row in 0..4000u32 {

@@ -33,7 +33,8 @@ fn grow(consumer: &Consumer<Elastic>, bytes: usize) -> bool {
 /// Deals out `bytes` one at a time, in turn, to all whose demand is not yet met.
 fn deal(mut bytes: usize, demands: &[usize]) -> Vec<usize> {
     let mut shares = vec![0; demands.len()];
-    for round in 0..bytes {
+    let rounds = bytes;
+    for round in 0..rounds {
         for (share, _) in shares.iter_mut().zip(demands).filter(|(_, demand)| **demand > round) {
             *share += bytes.min(1);
             bytes = bytes.saturating_sub(1);
