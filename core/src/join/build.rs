@@ -6,7 +6,7 @@ use super::{
     filter::KeyFilter,
     kind::JoinKind,
     layout::JoinLayout,
-    router::{Router, prefetch},
+    router::{Router, prefetch_buckets},
     table::{BuildTable, MIN_FIRST_BYTES, outgrow_cache},
 };
 use crate::{
@@ -78,6 +78,8 @@ pub(super) struct BuildSide<H, L: JoinLayout> {
     pub(super) placement: Placement,
     /// It is empty until a reload has filled it.
     pub(super) filter: KeyFilter,
+    /// Memory that is kept for a filter, since the probes would take all that the tables leave.
+    filter_room: Page,
     reload: Option<Reload<L>>,
     /// How many rows have been pushed.
     pub(super) rows: u64,
@@ -124,6 +126,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             tables,
             placement: Placement::default(),
             filter: KeyFilter::default(),
+            filter_room: Page::default(),
             reload: None,
             rows: 0,
             keeps_values: kind.gives_pairs(),
@@ -166,7 +169,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             let (entries, prefetches) = (router.resident.take_all(), outgrow_cache(&self.tables));
             for (position, entry) in entries.iter().enumerate() {
                 if prefetches {
-                    prefetch(&self.tables, entries, position);
+                    prefetch_buckets(&self.tables, entries, position);
                 }
                 self.push(entry.hash, entry.shard.into(), entry.row(frames))?;
             }
@@ -204,13 +207,23 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     pub(super) fn end(&mut self) -> Result<Option<bool>> {
         self.has_ended = true;
         self.end_runs()?;
+        if (1..self.tables.len()).contains(&self.placement.spilled) {
+            let room = self.pool.obtainable().min(self.pool.share() / 4) as u64;
+            let bytes = room.min(self.rows * 2) as usize;
+            self.filter_room = Page::new(&self.pool, bytes, Request::Optional).unwrap_or_default();
+        }
         Ok(self.keys_unique)
     }
 
     /// Frees the tables without writing them, once no probe row can come.
     pub(super) fn free_tables(&mut self) {
-        (self.reload, self.filter) = (None, KeyFilter::default());
+        self.reload = None;
+        self.free_filter();
         self.tables.iter_mut().for_each(BuildTable::shrink);
+    }
+
+    fn free_filter(&mut self) {
+        (self.filter, self.filter_room) = Default::default();
     }
 
     fn partitions_of(&self, shards: Range<usize>) -> Range<usize> {
@@ -265,7 +278,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     fn plan_reload(&mut self, buffer_bytes: usize) -> Option<Reload<L>> {
         let (spilled, shards) = (self.placement.spilled, self.tables.len());
         let Some(last) = spilled.checked_sub(1) else {
-            self.filter = KeyFilter::default();
+            self.free_filter();
             return None;
         };
         let room = self.pool.obtainable().saturating_sub(buffer_bytes);
@@ -274,9 +287,10 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             if self.filter.covers(spilled, shards) {
                 return None;
             }
-            self.filter = KeyFilter::default();
+            self.free_filter();
             // The probes' buffers need memory too.
-            let room = room.min(self.pool.share() / 8 * 5);
+            let room =
+                self.pool.obtainable().saturating_sub(buffer_bytes).min(self.pool.share() / 8 * 5);
             let keys = self.rows / shards as u64 * spilled as u64;
             (first, filter) = (0, Some(KeyFilter::new(&self.pool, room, keys, spilled, shards)?));
         }
@@ -337,7 +351,7 @@ impl<H: JoinHasher, L: JoinLayout> Spillable for BuildSide<H, L> {
         // The filter goes last, since a byte of it spares far more rows than a byte of a table.
         while self.pool.held() > target {
             if self.tables.iter().all(|table| table.bytes() == self.empty_table_bytes) {
-                self.filter = KeyFilter::default();
+                self.free_filter();
                 return self.partitions.narrow();
             }
             self.evict_shard()?;

@@ -12,9 +12,13 @@ use crate::{
     block::{Fixed, Frame, FrameBuffer},
     bytes::{array_at, column, column_mut},
     error::Result,
+    map::{FixedTable, Prefetch},
     memory::{Page, Pool, PoolVec, Request},
     operator::Sizing,
 };
+
+/// A search overlaps its own misses in tables of up to this size, which the second cache holds.
+const UNPREFETCHED_BYTES: usize = 3 << 19;
 
 /// Some results of a [fixed-width](crate::JoinBuilder::fixed_width) join, as columns of one length,
 /// which is never 0.
@@ -177,7 +181,16 @@ impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
         let keys = column_mut::<KEY>(&mut answers.keys, entries.len());
         let probe = column_mut::<VALUE>(&mut answers.probe, entries.len());
         let build = column_mut::<VALUE>(&mut answers.build, entries.len());
-        let matched = search(tables, entries, rows, build);
+        // The choice is made once for all rows, unless the tables are at a size where they differ.
+        let in_use =
+            || tables.iter().map(|table| &table.first_values).filter(|table| !table.is_empty());
+        let matched = if in_use().all(|table| !table.has_buckets()) {
+            search(tables, entries, rows, build, |_| false)
+        } else if in_use().all(FixedTable::has_buckets) {
+            search(tables, entries, rows, build, |_| true)
+        } else {
+            search(tables, entries, rows, build, FixedTable::has_buckets)
+        };
 
         let all_if = |is_set| if is_set { u64::MAX } else { 0 };
         let gives_matched = all_if(kind.gives_pairs() || kind.gives_alone(true));
@@ -201,30 +214,37 @@ impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
 
 /// Finds the value of each of `entries`, or else zeros, and returns the masks of those that match.
 ///
-/// It tries every row's first slot, then the second slot of those that are still open, and so on. No
-/// branch and no address of a store depends on one row's outcome, so many cache misses overlap.
+/// It tries every row's first slot or bucket, then the second of those that are still open,
+/// and so on. No branch and no address of a store depends on one row's outcome, so many cache misses
+/// overlap.
 #[inline(never)]
 fn search<const KEY: usize, const VALUE: usize>(
     tables: &[FixedBuildTable<KEY, VALUE>],
     entries: &[Entry],
     rows: &[u8],
     values: &mut [[u8; VALUE]],
+    has_buckets: impl Fn(&FixedTable<KEY, VALUE>) -> bool + Copy,
 ) -> Masks {
-    let probe = |entry: &Entry, value: &mut [u8; VALUE], distance| {
-        let table = &tables[usize::from(entry.shard)].first_values;
-        let (found, is_match, has_ended) =
-            table.probe_step(entry.hash, &array_at(rows, entry.offset as usize), distance);
-        *value = *found;
-        (u64::from(is_match), u64::from(!has_ended))
-    };
+    let table = |entry: &Entry| &tables[usize::from(entry.shard)].first_values;
+    let prefetches =
+        tables.iter().map(|table| table.first_values.bytes()).sum::<usize>() > UNPREFETCHED_BYTES;
+    let ahead = if prefetches { entries } else { &[] };
+    ahead.iter().take(MASK_ROWS).rev().for_each(|entry| table(entry).prefetch_bucket(entry.hash));
+
     let (mut matched, mut open) = (Masks::default(), Masks::default());
-    let chunks = entries.chunks(MASK_ROWS).zip(values.chunks_mut(MASK_ROWS));
-    for ((entries, values), (matched, open)) in chunks.zip(matched.iter_mut().zip(&mut open)) {
-        (*matched, *open) =
-            entries.iter().zip(values).rev().fold((0, 0), |masks, (entry, value)| {
-                let (is_match, is_open) = probe(entry, value, 0);
-                (2 * masks.0 + is_match, 2 * masks.1 + is_open)
-            });
+    for (start, (matched, open)) in
+        (0..entries.len()).step_by(MASK_ROWS).zip(matched.iter_mut().zip(&mut open))
+    {
+        let mut masks = (0, 0);
+        for number in (start..entries.len().min(start + MASK_ROWS)).rev() {
+            if let Some(entry) = ahead.get(number + MASK_ROWS) {
+                table(entry).prefetch_bucket(entry.hash);
+            }
+            let (entry, value) = (&entries[number], &mut values[number]);
+            let (is_match, is_open) = probe(table(entry), has_buckets, entry, rows, value, 0);
+            masks = (2 * masks.0 + is_match, 2 * masks.1 + is_open);
+        }
+        (*matched, *open) = masks;
     }
     let mut distance = 0;
     while open != Masks::default() {
@@ -232,12 +252,32 @@ fn search<const KEY: usize, const VALUE: usize>(
         for (start, (matched, open)) in
             (0..).step_by(MASK_ROWS).zip(matched.iter_mut().zip(&mut open))
         {
-            (*matched, *open) = set_bits(*open).fold((*matched, 0), |masks, bit| {
+            for bit in set_bits(mem::take(open)) {
+                let (entry, value) = (&entries[start + bit], &mut values[start + bit]);
                 let (is_match, is_open) =
-                    probe(&entries[start + bit], &mut values[start + bit], distance);
-                (masks.0 | is_match << bit, masks.1 | is_open << bit)
-            });
+                    probe(table(entry), has_buckets, entry, rows, value, distance);
+                (*matched, *open) = (*matched | is_match << bit, *open | is_open << bit);
+            }
         }
     }
     matched
+}
+
+/// One step of one row's search. Returns whether it matches and whether it is still open, as bits.
+#[inline(always)]
+fn probe<const KEY: usize, const VALUE: usize>(
+    table: &FixedTable<KEY, VALUE>,
+    has_buckets: impl Fn(&FixedTable<KEY, VALUE>) -> bool,
+    entry: &Entry,
+    rows: &[u8],
+    value: &mut [u8; VALUE],
+    distance: usize,
+) -> (u64, u64) {
+    let key = array_at(rows, entry.offset as usize);
+    let (found, is_match, has_ended) = match has_buckets(table) {
+        true => table.probe_step::<true>(entry.hash, &key, distance),
+        false => table.probe_step::<false>(entry.hash, &key, distance),
+    };
+    *value = *found;
+    (u64::from(is_match), u64::from(!has_ended))
 }

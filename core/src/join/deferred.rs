@@ -8,7 +8,7 @@ use super::{
     batch::Batch,
     build::{BuildSide, JoinHasher, Placement, SharedJoin, TABLE_BYTES_PER_RUN_BYTE},
     layout::JoinLayout,
-    router::prefetch,
+    router::prefetch_buckets,
     table::{BuildTable, outgrow_cache},
 };
 use crate::{
@@ -324,7 +324,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
             let prefetches = outgrow_cache(slice::from_ref(table));
             for (position, entry) in entries.iter().enumerate() {
                 if prefetches {
-                    prefetch(slice::from_ref(table), entries, position);
+                    prefetch_buckets(slice::from_ref(table), entries, position);
                 }
                 self.last_hash = entry.hash;
                 match table.insert(entry.hash, entry.row(rows), keeps_values, hasher) {

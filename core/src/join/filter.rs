@@ -4,6 +4,7 @@
 //! partitions, so filling the filter from one run after another stays in cache.
 
 use crate::{
+    cpu::prefetch,
     memory::{Page, Pool, Request},
     partition::first_level_partition,
 };
@@ -12,6 +13,7 @@ use crate::{
 const MOST_BITS_PER_KEY: u64 = 16;
 /// With these, about 1 in 6 does.
 const LEAST_BITS_PER_KEY: u64 = 4;
+const CACHED_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub(super) struct KeyFilter {
@@ -62,6 +64,16 @@ impl KeyFilter {
         if let Some(word) = self.words.view_mut::<u64>().get_mut(number) {
             *word |= bits;
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, hash: u64) {
+        let words = self.words.view::<u64>();
+        prefetch(words.as_ptr().wrapping_add(self.place(hash).0.min(words.len())));
+    }
+
+    pub(super) fn fits_in_cache(&self) -> bool {
+        self.words.len() <= CACHED_BYTES
     }
 
     #[inline(always)]

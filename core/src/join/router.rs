@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A bucket is prefetched this many rows ahead, and its record half as many.
-const PREFETCH_ROWS: usize = 24;
+const PREFETCH_ROWS: usize = 32;
 
 /// Where outcomes alternate at random, this many rows are tested into one mask, which a second loop
 /// then follows. A branch for each row would be mispredicted half of the time.
@@ -171,17 +171,28 @@ impl Router {
             return 0;
         }
         let (mut on_store, mut absent) = (Masks::default(), Masks::default());
-        let chunks = self.resident.left().chunks(MASK_ROWS);
-        for (some, (on_store, absent)) in chunks.zip(on_store.iter_mut().zip(&mut absent)) {
-            *on_store = match spilled_shards == shards {
+        let entries = self.resident.left();
+        let ahead =
+            if filter.is_some_and(|filter| !filter.fits_in_cache()) { entries } else { &[] };
+        if let Some(filter) = filter {
+            ahead.iter().take(PREFETCH_ROWS).for_each(|entry| filter.prefetch(entry.hash));
+        }
+        for (number, some) in entries.chunks(MASK_ROWS).enumerate() {
+            on_store[number] = match spilled_shards == shards {
                 true => first_bits(some.len()),
                 false => mask(some, |entry| usize::from(entry.shard) < spilled_shards),
             };
-            if let Some(filter) = filter {
-                *absent = set_bits(*on_store).fold(0, |mask, bit| {
-                    mask | u64::from(!filter.may_contain(some[bit].hash)) << bit
-                });
+            let Some(filter) = filter else { continue };
+            // Each test prefetches for a later row, so with a large filter no row is left out.
+            let tested = if ahead.is_empty() { on_store[number] } else { first_bits(some.len()) };
+            let mut ruled_out = 0;
+            for bit in set_bits(tested) {
+                if let Some(entry) = ahead.get(number * MASK_ROWS + bit + PREFETCH_ROWS) {
+                    filter.prefetch(entry.hash);
+                }
+                ruled_out |= u64::from(!filter.may_contain(some[bit].hash)) << bit;
             }
+            absent[number] = ruled_out & on_store[number];
         }
 
         let (resident, spilled) = (&mut self.resident.all[..], &mut self.spilled.all[..]);
@@ -229,6 +240,15 @@ pub(super) fn set_bits(mut mask: u64) -> impl Iterator<Item = usize> {
 /// Starts the cache misses of the entries some way after `position`, in a pass from the first.
 #[inline(always)]
 pub(super) fn prefetch(tables: &[impl Prefetch], entries: &[Entry], position: usize) {
+    prefetch_buckets(tables, entries, position);
+    if let Some(entry) = entries.get(position + PREFETCH_ROWS / 2) {
+        tables[usize::from(entry.shard)].prefetch_record(entry.hash);
+    }
+}
+
+/// As [`prefetch`], for inserts, most of which read no record.
+#[inline(always)]
+pub(super) fn prefetch_buckets(tables: &[impl Prefetch], entries: &[Entry], position: usize) {
     let table = |entry: &Entry| &tables[usize::from(entry.shard)];
     if position == 0 {
         for entry in entries.iter().take(PREFETCH_ROWS) {
@@ -237,8 +257,5 @@ pub(super) fn prefetch(tables: &[impl Prefetch], entries: &[Entry], position: us
     }
     if let Some(entry) = entries.get(position + PREFETCH_ROWS) {
         table(entry).prefetch_bucket(entry.hash);
-    }
-    if let Some(entry) = entries.get(position + PREFETCH_ROWS / 2) {
-        table(entry).prefetch_record(entry.hash);
     }
 }

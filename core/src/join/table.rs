@@ -5,6 +5,7 @@ use core::ops::Range;
 use crate::{
     block::{Fixed, Frame, Variable},
     bytes::array_at,
+    cpu::prefetch,
     error::Result,
     map::{FixedTable, KeyHasher, Prefetch, Probe, Table, ValueCursor},
     memory::{Pool, Request},
@@ -85,7 +86,9 @@ impl BuildTable<Variable> for Table {
         let place = self.locate(hash, row.key);
         let is_new = place.last.is_none();
         if is_new || keeps_values {
-            self.append(place, row.key, row.value, Request::Optional)?;
+            let address = self.append(place, row.key, row.value, Request::Optional)?;
+            // The processor does not foresee the ends of so many tables' pages.
+            prefetch(self.records.pages.at(address).as_ptr().wrapping_add(192));
         }
         Ok(is_new)
     }
@@ -159,7 +162,7 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Fixed<KEY, VALUE>>
 
     fn new(pool: &Pool, first_bytes: usize, peers: usize) -> Result<Self> {
         Ok(Self {
-            first_values: FixedTable::new(pool, first_bytes)?.one_of(peers),
+            first_values: FixedTable::new(pool, first_bytes)?.one_of(peers).with_buckets(),
             later_values: BuildTable::new(pool, MIN_FIRST_BYTES, peers)?,
         })
     }

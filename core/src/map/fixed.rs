@@ -3,9 +3,8 @@
 //! It probes linearly, so a lookup usually touches one cache line and compares whole words. A key
 //! of all zeros marks a free slot; the entry that really has that key is kept beside the slots.
 //!
-//! Mispredicted branches are its main cost. A small table avoids them by being sparse. In a large one
-//! a join takes one step of many searches at a time. An aggregator, whose rows change the table, starts
-//! each search at a bucket of a few slots, and compares those without a branch.
+//! Mispredicted branches are its main cost. A small table avoids them by being sparse. A large one
+//! starts each search at a bucket of a few slots, and compares those without a branch.
 
 use core::{hint::select_unpredictable, mem};
 
@@ -94,7 +93,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         Ok(table)
     }
 
-    /// Asks for buckets once it is large, which suit a table that is changed as it is searched.
+    /// Asks for buckets once it is large.
     pub(crate) fn with_buckets(self) -> Self {
         let mut table = Self { wants_buckets: true, ..self };
         table.fit_to_slots();
@@ -186,26 +185,36 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         }
     }
 
-    /// One step of a search, without a branch on what it finds: the value in the slot `distance`
-    /// after the key's first, whether that is the key's, and whether the search ends there. If it
-    /// ends without the key the value is zeros, unless `move_out` has left stale ones.
+    /// One step of a search, without a branch on what it finds: it reads the slot, or `IN_BUCKETS`
+    /// the bucket, that is `distance` after the key's first. Returns a value, whether that is the
+    /// key's, and whether the search ends there. If it ends without the key the value is zeros,
+    /// unless `unclaim` or `move_out` has left stale ones.
     #[inline(always)]
-    pub(crate) fn probe_step(
+    pub(crate) fn probe_step<const IN_BUCKETS: bool>(
         &self,
         hash: u64,
         key: &[u8; KEY],
         distance: usize,
     ) -> (&[u8; VALUE], bool, bool) {
+        debug_assert!(IN_BUCKETS == self.has_buckets() || self.is_empty());
         if *key == [0; KEY] {
             let value = if self.has_zero { &self.zero } else { const { &[0; VALUE] } };
             return (value, self.has_zero, true);
         }
-        debug_assert!(!self.has_buckets());
-        let slots = self.view();
-        let slot = match distance {
-            0 => &slots[self.home(hash)],
-            _ => &slots[(self.home(hash) + distance) & (slots.len() - 1)],
-        };
+        let wrap =
+            |first, len: usize| if distance == 0 { first } else { (first + distance) & (len - 1) };
+        if !IN_BUCKETS {
+            let slot = &self.view()[wrap(self.home(hash), self.view().len())];
+            let is_match = slot.key == *key;
+            return (&slot.value, is_match, is_match | (slot.key == [0; KEY]));
+        }
+        let buckets = self.view().as_chunks::<BUCKET_SLOTS>().0;
+        let bucket = &buckets[wrap(self.home(hash) / BUCKET_SLOTS, buckets.len())];
+        // The last slot has the key if no other does, or else is free unless the bucket is full.
+        let [others @ .., last] = bucket;
+        let slot = others
+            .iter()
+            .fold(last, |slot, other| select_unpredictable(other.key == *key, other, slot));
         let is_match = slot.key == *key;
         (&slot.value, is_match, is_match | (slot.key == [0; KEY]))
     }
@@ -215,7 +224,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         debug_assert!(self.is_empty());
         let bytes = |slots: usize| slots.next_power_of_two().saturating_mul(Self::SLOT_BYTES);
         let keys = keys.min(usize::MAX / 8);
-        let wanted = bytes(keys * 5 / 2).min(bytes(4 * CACHED_BYTES / Self::SLOT_BYTES));
+        let wanted = bytes(keys * 2).min(bytes(4 * CACHED_BYTES / Self::SLOT_BYTES));
         let wanted = wanted.max(bytes(keys / 5 * 8));
         if wanted > self.slots.len() {
             self.shrink();
@@ -436,7 +445,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
 impl<const KEY: usize, const VALUE: usize> Prefetch for FixedTable<KEY, VALUE> {
     #[inline(always)]
     fn fits_in_cache(&self) -> bool {
-        self.slots.len() <= CACHED_BYTES
+        self.slots.len().saturating_mul(self.peers) <= CACHED_BYTES
     }
 
     #[inline(always)]

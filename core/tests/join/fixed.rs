@@ -67,6 +67,15 @@ fn a_table_can_be_taken_after_any_result_of_a_heavy_key() {
 }
 
 #[test]
+fn large_tables_give_the_same_answers_as_small_ones() {
+    for (limit, count) in [(64 * MIB, 2000), (64 * MIB, 4000), (64 * MIB, 30_000), (MIB, 30_000)] {
+        let rig = Rig::new(limit);
+        let ops = fitted(sides(rows(0..count, 8), &[], rows(count / 2..count * 3 / 2, 8)), (8, 8));
+        check_fixed(&rig.pool, &rig.spill, options(JoinKind::Outer, 0), (8, 8), &ops).unwrap();
+    }
+}
+
+#[test]
 fn a_wrong_width_is_an_error_that_refuses_only_its_row() {
     let rig = Rig::new(MIB);
     let builder = Join::builder(&rig.pool, &rig.spill, JoinKind::Inner);

@@ -1,9 +1,9 @@
 //! The join beside other users of its pool. The tests count bytes, and time nothing.
 
-use std::ops::Range;
+use std::{ops::Range, task::Waker};
 
-use spillmap::{Answer, Error, Join, JoinKind, Pool, Probe, Spill};
-use spillmap_test_support::{FailingStore, Rig, Rival, Rivals};
+use spillmap::{Answer, Error, Join, JoinKind, Pool, Probe, Spill, Step};
+use spillmap_test_support::{FailingStore, Rig, Rival, Rivals, join_model::KINDS};
 
 use crate::{KIB, MIB, numbers, probe_of};
 
@@ -49,6 +49,25 @@ fn a_small_reclaim_takes_a_small_part() {
     assert!((1..12_500).contains(&deferred), "{deferred}");
     assert!(rig.spill.bytes_written() < 200_000 * ROW_BYTES / 8);
     assert_eq!(count_remaining(probe), deferred);
+}
+
+#[test]
+fn probe_rows_that_cannot_match_are_answered_at_once_and_not_spilled() {
+    for (kind, results) in KINDS.into_iter().zip([3000, 300_000, 3000, 297_000]) {
+        let rig = Rig::new(2 * MIB);
+        let probe = probe_of(&rig, kind, 0..300_000);
+        let written = rig.spill.bytes_written();
+        let keys = (0..300_000).map(|key| if key % 100 == 0 { key } else { !key });
+        let (mut joined, mut count) = (probe.finish_with(numbers(keys)), 0);
+        while let Some(row) = joined.next_row().unwrap() {
+            let is_match = u32::from_le_bytes(row.key().try_into().unwrap()) < 300_000;
+            assert_eq!(row.build().is_some() || kind == JoinKind::Semi, is_match);
+            count += 1;
+        }
+        assert_eq!(count, results);
+        let probe_bytes = rig.spill.bytes_written() - written;
+        assert!(probe_bytes < 300_000 * ROW_BYTES / 5, "{kind:?}: {probe_bytes}");
+    }
 }
 
 #[test]
@@ -162,4 +181,49 @@ fn a_join_starts_small_and_makes_room_for_a_long_row_when_it_comes() {
     let row = joined.next_row().unwrap().unwrap();
     assert!(row.probe() == Some(&longer) && row.build() == Some(&long));
     assert!(joined.next_row().unwrap().is_none());
+}
+
+#[test]
+fn no_step_processes_much_more_than_it_is_allowed() {
+    const STEP: usize = 64 * KIB;
+    // The limit, the longest block in it, the rows a side, and whether a rival comes and goes.
+    let cases = [(128 * KIB, 512, 700_000, false), (8 * MIB, 32 * KIB, 300_000, true)];
+    for (limit, block, count, has_rival) in cases.into_iter().chain([(1 << 30, 0, 300_000, false)])
+    {
+        let rig = Rig::new(limit);
+        let taken = std::cell::Cell::new(0);
+        // A tenth of the build side is one key, and few probe rows have a result.
+        let build = (0..count).map(|key| if key % 10 == 0 { 0 } else { key });
+        let probe = numbers([0].into_iter().chain(count - 100..2 * count));
+        let probe = probe.inspect(|_| taken.set(taken.get() + ROW_BYTES));
+        let mut joined = probe_of(&rig, JoinKind::Inner, build).finish_with(probe);
+        let traffic = || rig.spill.bytes_written() + rig.spill.bytes_read();
+        let (mut results, mut steps) = (0, 0);
+        loop {
+            steps += 1;
+            if has_rival && steps % 20 == 0 {
+                rig.pool.reclaim((200 * KIB) << (steps / 20 % 6));
+            }
+            let (before, taken_before) = (traffic(), taken.get());
+            let reclaims = rig.pool.reclaim_count();
+            let step = joined.step(STEP, Waker::noop()).unwrap();
+            // A request that makes another consumer spill is a reclaim, which may flush once.
+            if rig.pool.reclaim_count() == reclaims {
+                let bytes = traffic() - before;
+                assert!(bytes <= (STEP + 2 * block) as u64 + ROW_BYTES, "{bytes} in {limit}");
+            }
+            assert!(taken.get() - taken_before <= (STEP + 17 * KIB) as u64);
+            if step == Step::Ready {
+                let before = traffic();
+                let Some(_) = joined.next_row().unwrap() else { break };
+                assert_eq!(traffic(), before);
+                results += 1;
+            }
+        }
+        assert_eq!(results, count / 10 + 90);
+        let usage = joined.usage();
+        assert_eq!((usage.used, usage.bytes_spilled), (0, rig.spill.bytes_written()));
+        assert_eq!((usage.bytes_read, usage.spill_count > 0), (rig.spill.bytes_read(), block > 0));
+        assert!(usage.peak > 64 * KIB && usage.peak <= limit);
+    }
 }
