@@ -84,3 +84,22 @@ fn keys_of_every_shape_are_summed_in_memory_and_spilled() {
         assert_eq!(rig.spill.bytes_written() > 0, limit == MIB);
     }
 }
+
+/// In the smaller pool the table is frozen, so the new keys pass it by.
+#[test]
+fn no_new_key_after_a_refused_row_is_kept() {
+    const HOT: u64 = 1;
+    for limit in [8 * MIB, 64 * MIB] {
+        let rig = Rig::new(limit);
+        let mut sums = sums(&rig);
+        let keys = column((2..400_000).flat_map(|key| [key, HOT]));
+        sums.push_columns(&keys, &column(keys.iter().map(|_| 1))).unwrap();
+
+        let keys = column([1 << 40, HOT, 0, 2 << 40, 2 << 40, HOT]);
+        let stop = sums.push_columns(&keys, &column([1, u64::MAX, 1, 1, 1, 1])).unwrap_err();
+        assert_eq!(stop.applied, 1);
+        let others = (2..400_000).chain([1 << 40]).map(|key| [key, 1]);
+        assert!(totals(sums).into_iter().eq([[HOT, 399_998]].into_iter().chain(others)));
+        assert_eq!(rig.spill.bytes_written() > 0, limit == 8 * MIB);
+    }
+}
