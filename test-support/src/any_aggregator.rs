@@ -14,8 +14,10 @@ pub(crate) trait AnyAggregator {
     fn finish(self: Box<Self>, is_sorted: bool) -> Result<Box<dyn AnyGroups>, Error>;
 }
 
+type Group<'a> = (&'a [u8], &'a [u8]);
+
 pub(crate) trait AnyGroups {
-    fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>, Error>;
+    fn next_record(&mut self) -> Result<Option<Group<'_>>, Error>;
     fn step(&mut self, bytes: usize) -> Result<Step, Error>;
 }
 
