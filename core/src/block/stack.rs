@@ -18,6 +18,8 @@ use crate::{
 
 /// A link has five words of a [`Top`], and five of a [`Resume`].
 const LINK_WORDS: usize = 10;
+/// No real position, length or sequence is larger, and sums of these cannot overflow.
+const MAX_COUNT: u64 = 1 << 62;
 
 /// All that a stack keeps in memory.
 #[derive(Clone, Copy, Default)]
@@ -93,7 +95,8 @@ impl RunStack {
         let run = |at| Run { first: word(at), stream: word(at + 1), bytes: word(at + 2) };
         let (longest_key, live_end, skip) = (word(3), word(4), word(9));
         let is_sound = longest_key <= MAX_RECORD_BYTES as u64 && live_end <= self.top.live_end;
-        verify(is_sound && skip <= word(7), "bad link")?;
+        let are_counts_sound = [0, 2, 5, 7, 8].into_iter().all(|number| word(number) <= MAX_COUNT);
+        verify(is_sound && are_counts_sound && skip <= word(7), "bad link")?;
 
         let (longest_key, len) = (longest_key as usize, self.top.len - 1);
         self.top = Top { run: run(0), longest_key, live_end, len };

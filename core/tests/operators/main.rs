@@ -7,6 +7,7 @@ mod common;
 mod eviction;
 mod failures;
 mod fixed_groups;
+mod forgery;
 mod group_steps;
 mod merges;
 mod models;
