@@ -225,7 +225,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     }
 
     fn share(&self, shared: &Shared<SharedPartitions>) -> Result<()> {
-        let sibling = Sibling::new(shared, &self.pool, &self.spill)?;
+        let mut sibling = Sibling::new(shared, &self.pool, &self.spill)?;
+        sibling.party.enlist();
         self.operator.call(|grouping| {
             grouping.storage.sibling = Some(sibling);
             Ok(())

@@ -335,7 +335,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
 
 impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Spillable for Grouping<C, H, L> {
     fn note_failure(&mut self, error: Error) {
-        self.storage.sibling.iter().for_each(|sibling| sibling.note_failure(error));
+        self.storage.sibling.iter().for_each(|sibling| sibling.party.note_failure(error));
     }
 
     /// It frees what costs least first: unused pages, then wide buffers, then the groups.

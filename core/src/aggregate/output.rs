@@ -42,7 +42,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         // Even an empty partition costs something, so a step ends among many of them.
         budget.spend(storage.sizing.min_block);
         let next = match (storage.partitions.pop(), &mut storage.sibling) {
-            (None, Some(sibling)) => sibling.claim(waker)?.map(|rows| Partition::new([rows], 1)),
+            (None, Some(sibling)) => {
+                sibling.claim(waker)?.map(|(_, rows)| Partition::new([rows], 1))
+            }
             (own, _) => own,
         };
         match next {

@@ -125,6 +125,12 @@ impl Tape {
         Ok(())
     }
 
+    /// Exchanges what two tapes of one spill hold. The I/O of both then counts for `other`'s owner.
+    pub(crate) fn swap_contents(&mut self, other: &mut Self) {
+        mem::swap(self, other);
+        other.owner = self.owner.clone();
+    }
+
     /// Charges the tape's memory to `heir`.
     pub(crate) fn transfer(&mut self, heir: &Pool) {
         if let Some(held) = &mut self.held {

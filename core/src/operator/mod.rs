@@ -1,4 +1,5 @@
-//! What all operators share: their sizes, their reserve, the failure latch, and steps.
+//! What all operators share: their sizes, their reserve, the failure latch, steps, and the barrier
+//! at which siblings meet.
 //!
 //! An operator's state lives in a cell that is registered with the pool as a consumer. Its owner
 //! locks the cell for one call. Between calls the pool may lock it, from any thread, and ask the
@@ -34,12 +35,14 @@
 //! - After a final error or a panic the state is never used again, and every call returns that
 //!   error. So a short answer never passes for a whole one.
 
+mod barrier;
 mod cursor;
 mod latch;
 mod reserve;
 mod sizing;
 mod step;
 
+pub(crate) use barrier::{Barrier, Party};
 pub(crate) use cursor::{Cursor, Produce, Results};
 pub(crate) use latch::{Operator, Spillable};
 pub(crate) use reserve::Enlarge;

@@ -30,6 +30,11 @@ impl Rows {
         let (Self::Own(Run { bytes, .. }) | Self::Shared { bytes, .. }) = self;
         *bytes
     }
+
+    /// The run, if it is on the partitioner's own tape, and else an empty one.
+    pub(super) fn own_run(&self) -> Run {
+        if let Self::Own(run) = self { *run } else { Run::default() }
+    }
 }
 
 /// First-level partitions that are on other tapes than their reader's.
@@ -199,7 +204,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         self.split_start = Some(self.pending.len());
         self.splitter.start(level, fan_out, expected_bytes, &self.coder);
         for _ in 0..self.splitter.fan_out() {
-            let _fits = self.pending.push(Partition::new([Rows::default(); SIDES], level + 1));
+            self.pending.push_within_capacity(Partition::new([Rows::default(); SIDES], level + 1));
         }
     }
 
@@ -340,10 +345,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
 
     /// The runs of the first side of the pending partitions, bottom first.
     pub(crate) fn run(&self, partition: usize) -> Run {
-        match self.pending[partition].sides[0] {
-            Rows::Own(run) => run,
-            Rows::Shared { .. } => Run::default(),
-        }
+        self.pending[partition].sides[0].own_run()
     }
 
     /// Takes the next partition, and frees the space of those that are done.

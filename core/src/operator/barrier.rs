@@ -1,0 +1,130 @@
+//! A barrier at which siblings meet without blocking their threads.
+//!
+//! Each sibling is a *party*. It arrives when its input has ended, and may then ask whether all the
+//! others have. A party that is dropped before it arrives, or while it holds a part of the common
+//! answer, takes rows with it. The others then fail, so that their answer does not pass for whole.
+//!
+//! The state is under the host's lock and not in a cell, since a party can be dropped inside a
+//! reclaim, where no cell may be waited for.
+
+use core::{mem, task::Waker};
+
+use crate::{
+    error::{Error, Result},
+    memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
+};
+
+#[derive(Default)]
+struct State {
+    /// How many parties are expected and have not arrived.
+    absent: usize,
+    failure: Option<Error>,
+    /// A place for each party.
+    wakers: PoolVec<Option<Waker>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Barrier(Shared<Guarded<State, PoolLock>>);
+
+impl Barrier {
+    pub(crate) fn new(pool: &Pool) -> Result<Self> {
+        Shared::new(pool.guard(State::default()), pool).map(Self)
+    }
+
+    /// Adds a party. Nobody waits for it until it is [enlisted](Party::enlist), so a sibling whose
+    /// other parts are refused can be dropped with no harm.
+    pub(crate) fn add_party(&self, pool: &Pool) -> Result<Party> {
+        // It goes round again only if another thread has added a party meanwhile.
+        loop {
+            let number = self.0.with(|state| state.wakers.len());
+            let longer = PoolVec::with_capacity(pool, number + 1, Request::Required)?;
+            let (is_added, _spare) = self.0.with(|State { wakers, .. }| {
+                let spare = if wakers.len() == number { wakers.move_into(longer) } else { longer };
+                (wakers.len() == number && wakers.push(None).is_ok(), spare)
+            });
+            if is_added {
+                let barrier = self.clone();
+                return Ok(Party { barrier, number, is_absent: false, holds_rows: false });
+            }
+        }
+    }
+
+    fn wake_all(&self) {
+        for number in 0..self.0.with(|state| state.wakers.len()) {
+            self.0.with(|state| state.wakers[number].take()).into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+/// One sibling's handle of a [`Barrier`].
+pub(crate) struct Party {
+    pub(crate) barrier: Barrier,
+    number: usize,
+    is_absent: bool,
+    /// Set while it has taken a part of the common answer, and has not given all of that out.
+    pub(crate) holds_rows: bool,
+}
+
+impl Party {
+    /// Makes the others wait for it.
+    pub(crate) fn enlist(&mut self) {
+        if !mem::replace(&mut self.is_absent, true) {
+            self.barrier.0.with(|state| state.absent += 1);
+        }
+    }
+
+    pub(crate) fn arrive(&mut self) {
+        let is_last = mem::take(&mut self.is_absent)
+            && self.barrier.0.with(|state| {
+                state.absent -= 1;
+                state.absent == 0
+            });
+        if is_last {
+            self.barrier.wake_all();
+        }
+    }
+
+    /// It is [`Error::WouldBlock`] until every party has arrived. `waker` is woken when they have,
+    /// or when one has failed the others.
+    #[inline(never)]
+    pub(crate) fn wait(&self, waker: Option<&Waker>) -> Result<()> {
+        let mut waker = waker.cloned();
+        self.barrier.0.with(|state| match state.failure {
+            Some(failure) => Err(failure),
+            None if state.absent == 0 => Ok(()),
+            None => {
+                if waker.is_some() {
+                    // The earlier waker is dropped outside the lock.
+                    mem::swap(&mut state.wakers[self.number], &mut waker);
+                }
+                Err(Error::WouldBlock)
+            }
+        })
+    }
+
+    /// Passes on a failure of the store, which is as much the others' as this party's.
+    pub(crate) fn note_failure(&self, error: Error) {
+        use Error::{BlockCorrupt, StoreFailed, StoreFull, UnsupportedVersion};
+        if let StoreFailed { .. }
+        | StoreFull { .. }
+        | BlockCorrupt { .. }
+        | UnsupportedVersion { .. } = error
+        {
+            self.abandon(error);
+        }
+    }
+
+    /// Fails the others with `error`, if this party has rows that they need.
+    fn abandon(&self, error: Error) {
+        if self.is_absent || self.holds_rows {
+            self.barrier.0.with(|state| state.failure = state.failure.or(Some(error)));
+            self.barrier.wake_all();
+        }
+    }
+}
+
+impl Drop for Party {
+    fn drop(&mut self) {
+        self.abandon(Error::Abandoned);
+    }
+}
