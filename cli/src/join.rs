@@ -37,9 +37,9 @@ pub fn run(options: &Options, args: &JoinArgs) -> Result<Stats> {
     let separator = Separator::new(args.separator.as_deref(), options.raw);
     let kind = match args.kind {
         Kind::Inner => JoinKind::Inner,
-        Kind::Left => JoinKind::Outer,
-        Kind::Semi => JoinKind::Semi,
-        Kind::Anti => JoinKind::Anti,
+        Kind::Left => JoinKind::ProbeOuter,
+        Kind::Semi => JoinKind::ProbeSemi,
+        Kind::Anti => JoinKind::ProbeAnti,
     };
     let job = Job {
         shared_bytes: |budget: &Budget| {

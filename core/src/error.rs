@@ -66,6 +66,12 @@ pub enum Error {
         /// The code that the combiner gave.
         code: u32,
     },
+    /// A join's [filter](crate::JoinBuilder::batch_filter) failed.
+    #[non_exhaustive]
+    FilterFailed {
+        /// The code that the filter gave.
+        code: u32,
+    },
     /// The call cannot go on until another party does something. Try it again later.
     WouldBlock,
     /// The spill store's capacity is used up.
@@ -158,6 +164,7 @@ impl fmt::Display for Error {
                 )
             }
             Self::CombinerFailed { code } => write!(f, "the combiner failed with code {code}"),
+            Self::FilterFailed { code } => write!(f, "the join's filter failed with code {code}"),
             Self::WouldBlock => f.write_str("the call would block"),
             Self::StoreFull { capacity } => {
                 write!(f, "the spill store is full at {capacity} bytes")

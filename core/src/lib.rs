@@ -121,8 +121,8 @@ pub use exchange::{
     Exchange, ExchangeBuilder, ExchangeReader, ExchangeStrategy, ExchangeWriter, SpillJob,
 };
 pub use join::{
-    Answer, ColumnAnswer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Probe,
-    Remaining, Row, RowColumns,
+    Answer, ColumnAnswer, Join, JoinBuilder, JoinHasher, JoinKind, Joined, Matches, Pair, Pairs,
+    Probe, Remaining, Row, RowColumns,
 };
 pub use map::{DefaultHasher, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values};
 pub use memory::{

@@ -41,7 +41,10 @@ pub enum Kind {
         width: Option<u8>,
     },
     /// The number picks the kind, and from 128 on a fixed-width layout too.
-    Join(u8),
+    Join {
+        number: u8,
+        filter: Option<u8>,
+    },
     Drain,
 }
 
@@ -104,7 +107,7 @@ impl Task {
                 push(rows, pick)
             }
             Step::Row(ref key, ref value, pick) => push(vec![(key.clone(), value.clone())], pick),
-            Step::Advance(0..128) if matches!(self.kind, Kind::Join(_)) => Action::EndBuild,
+            Step::Advance(0..128) if matches!(self.kind, Kind::Join { .. }) => Action::EndBuild,
             Step::Advance(pick @ 0..208) => Action::Sibling(pick.into()),
             Step::Advance(pick) => Action::Finish(pick.into()),
             Step::Now(act) => Action::Now(rival(act)),
@@ -140,9 +143,10 @@ impl Task {
                 ops.extend(limit.map(|records| sorter_model::Op::Limit(records.into())));
                 sorter_model::check(pool, spill, options, &ops)
             }
-            Kind::Join(number) => {
+            Kind::Join { number, filter } => {
                 let kind = KINDS[usize::from(number) % KINDS.len()];
-                let options = join_model::Options { kind, max_record_bytes, hashes };
+                let filter = filter.map(|odds| odds % 16);
+                let options = join_model::Options { kind, max_record_bytes, hashes, filter };
                 if number < 128 {
                     return join_model::check(pool, spill, options, &join_ops(actions, |row| row));
                 }

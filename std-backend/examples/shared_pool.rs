@@ -60,7 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let cache = pool.register("cache", |_| Ok(Cache::default()))?;
     (0..100).try_for_each(|number| load(&cache, number))?;
 
-    let mut join = Join::builder(&pool, &spill, JoinKind::Outer).name("customers").build()?;
+    let mut join = Join::builder(&pool, &spill, JoinKind::ProbeOuter).name("customers").build()?;
     for customers in batches(CUSTOMERS) {
         join.push_batch(customers.map(|customer| (customer.to_le_bytes(), name_of(customer))))?;
     }

@@ -310,7 +310,7 @@ fn operators_agree_in(pool: Pool) {
     });
     assert_agrees("join", &|seed, number| {
         use join_model::{KINDS, Options, check, random_ops};
-        let options = Options { kind: KINDS[number], max_record_bytes, hashes: None };
+        let options = Options { kind: KINDS[number], max_record_bytes, hashes: None, filter: None };
         check(&pool, &spill, options, &random_ops(seed, ROWS, max_record_bytes))
     });
 }

@@ -1,40 +1,60 @@
-//! Runs a list of operations on a [`Join`], and checks its answers against a `BTreeMap`.
+//! Runs a list of operations on a [`Join`], and checks its answers against a nested loop.
 
+mod answers;
 mod cursor;
+mod threads;
 
 use std::{
-    collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     marker::PhantomData,
     mem,
 };
 
 use fastrand::Rng;
-use spillmap::{Error, Fixed, Join, JoinHasher, JoinKind, Pool, Probe, Spill, Step, Variable};
+use spillmap::{
+    Error, Fixed, Join, JoinBuilder, JoinHasher, JoinKind, Pool, Probe, Spill, Step, Variable,
+};
 
-use self::cursor::{Cursor, Next};
+pub use self::threads::check_on_threads;
+use self::{
+    answers::{Answers, Build, Found, gives_build_row, passes},
+    cursor::{Cursor, Next},
+};
 pub use crate::Rival;
 use crate::{Pair, Rivals, colliding_hasher};
 
 /// Every kind of join.
-pub const KINDS: [JoinKind; 4] = [JoinKind::Inner, JoinKind::Outer, JoinKind::Semi, JoinKind::Anti];
+pub const KINDS: [JoinKind; 10] = [
+    JoinKind::Inner,
+    JoinKind::ProbeOuter,
+    JoinKind::ProbeSemi,
+    JoinKind::ProbeAnti,
+    JoinKind::ProbeMark,
+    JoinKind::BuildOuter,
+    JoinKind::FullOuter,
+    JoinKind::BuildSemi,
+    JoinKind::BuildAnti,
+    JoinKind::BuildMark,
+];
 
 /// The widths of key and value that [`check_fixed`] takes.
 pub const WIDTHS: [(usize, usize); 4] = [(1, 0), (8, 8), (13, 3), (32, 40)];
+
+const MAX_SIBLINGS: usize = 4;
 
 /// One step. Any list of them is valid: what is unfinished at its end is finished then.
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Queues a key and a value.
     Row(Vec<u8>, Vec<u8>),
-    /// Gives the queued rows to the build side or, once that has ended, to the probe of this
-    /// number, modulo how many there are.
+    /// Gives the queued rows to the sibling of this number, modulo how many there are: as build rows
+    /// or, once those have ended, as probe rows.
     Send(usize),
     /// Sends the queued rows, and ends the build side if it has not ended.
     EndBuild,
-    /// Makes one more probe, if the pool has room.
+    /// Makes a sibling, if the pool has room: of the join or, once the build side has ended, of a probe.
     Sibling,
-    /// Finishes a probe, unless it is the only one.
+    /// Finishes a probe, unless it is the only one. If it must then wait, an odd number drops it.
     Finish(usize),
     /// A rival acts at once.
     Now(Rival),
@@ -51,6 +71,17 @@ pub struct Options {
     pub max_record_bytes: usize,
     /// If set, the hasher gives at most this many different hashes.
     pub hashes: Option<u8>,
+    /// If set, a filter refuses about this many pairs for each that it passes.
+    pub filter: Option<u8>,
+}
+
+fn builder<'a>(pool: &'a Pool, spill: &'a Spill, options: Options) -> JoinBuilder<'a> {
+    let builder =
+        Join::builder(pool, spill, options.kind).max_record_bytes(options.max_record_bytes);
+    match options.filter {
+        Some(odds) => builder.filter(move |pair| passes(odds, pair.key, pair.probe, pair.build)),
+        None => builder,
+    }
 }
 
 /// Runs `ops` on a new join.
@@ -64,8 +95,7 @@ pub struct Options {
 /// If an answer is wrong, if it fails for another reason once it has started, or if it goes on
 /// after a failure.
 pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result<(), Error> {
-    let builder = Join::builder(pool, spill, options.kind);
-    let builder = builder.max_record_bytes(options.max_record_bytes);
+    let builder = builder(pool, spill, options);
     let driver = Driver::<Variable>::new(pool, options, None);
     let result = match options.hashes {
         None => driver.run(builder.build()?, ops),
@@ -109,7 +139,7 @@ fn check_widths<const KEY: usize, const VALUE: usize>(
         None => BuildHasherDefault::<DefaultHasher>::new().hash_one(key),
     };
     let driver = Driver::<Fixed<KEY, VALUE>>::new(pool, options, Some((KEY, VALUE)));
-    let join = Join::builder(pool, spill, options.kind).fixed_width().hasher(hasher).build()?;
+    let join = builder(pool, spill, options).fixed_width().hasher(hasher).build()?;
     driver.run(join, ops).inspect_err(crate::assert_is_from_store)
 }
 
@@ -138,7 +168,7 @@ pub fn random_ops(seed: u64, rows: usize, max_record_bytes: usize) -> Vec<Op> {
     let random = &mut Rng::with_seed(seed);
     let keys = random.usize(1..=rows.max(1) * 2).max(rows / 4);
     let rival_odds = [rows / 20, rows / 2, rows * 100][random.usize(..3)].max(1);
-    let mut ops = Vec::new();
+    let (mut ops, mut has_siblings) = (Vec::new(), random.bool());
     for heavy_odds in [random.usize(2..50), rows / 8 + 1] {
         for number in 0..random.usize(rows / 2..=rows) {
             let key = if random.usize(..heavy_odds) == 0 { 0 } else { random.usize(..keys) };
@@ -148,12 +178,13 @@ pub fn random_ops(seed: u64, rows: usize, max_record_bytes: usize) -> Vec<Op> {
             }
             match random.usize(..400) {
                 0..8 => ops.push(Op::Send(random.usize(..4))),
-                8 => ops.push(Op::Sibling),
+                8 if has_siblings => ops.push(Op::Sibling),
                 9 => ops.push(Op::Finish(random.usize(..4))),
                 _ => {}
             }
         }
         ops.push(Op::EndBuild);
+        has_siblings = true;
         for _ in 0..random.usize(..20) {
             ops.push(Op::Later(random.usize(..=rows / 4), Rival::random(random)));
         }
@@ -175,14 +206,11 @@ fn random_row(random: &mut Rng, key: usize, number: usize, max_record_bytes: usi
     Op::Row(bytes, number.to_le_bytes().into_iter().cycle().take(len).collect())
 }
 
-/// How often a probe was given each row, and the build values that it has paired the row with.
-type Answers = BTreeMap<Pair, (usize, Vec<Option<Vec<u8>>>)>;
-
 struct Driver<'a, L> {
     options: Options,
     rivals: Rivals<'a>,
     queued: Vec<Pair>,
-    build: BTreeMap<Vec<u8>, Vec<Vec<u8>>>,
+    build: Build,
     widths: Option<(usize, usize)>,
     /// How often a cursor has been called, which picks the next call.
     calls: usize,
@@ -191,35 +219,70 @@ struct Driver<'a, L> {
 
 /// The calls of a join. Its layouts have no public trait, so each gets a copy.
 macro_rules! drive { ([$($widths:tt)*] $layout:ty) => { impl<$($widths)*> Driver<'_, $layout> {
-    fn run<H: JoinHasher>(mut self, mut join: Join<H, $layout>, ops: &[Op]) -> Result<(), Error> {
-        let mut ops = ops.iter();
-        for op in ops.by_ref().take_while(|op| !matches!(op, Op::EndBuild)) {
+    fn run<H: JoinHasher>(mut self, join: Join<H, $layout>, ops: &[Op]) -> Result<(), Error> {
+        let (mut ops, mut joins) = (ops.iter(), vec![join]);
+        for op in ops.by_ref().take_while(|op| !matches!(op, Op::EndBuild)).chain([&Op::Send(0)]) {
+            let count = joins.len();
             match op {
-                Op::Send(_) => self.send_to_build(&mut join)?,
+                Op::Send(number) => self.send_to_build(&mut joins[number % count])?,
+                Op::Sibling if count < MAX_SIBLINGS => {
+                    let sibling = unless_refused(joins[count - 1].sibling())?;
+                    joins.extend(sibling);
+                }
                 other => self.apply(other),
             }
         }
-        self.send_to_build(&mut join)?;
-        let probe = join.finish()?;
+        let are_together = joins.len() > 1;
+        // Each probe has the number of its answers, which those that finish together share.
+        let finished = joins.into_iter().map(|join| Ok((join.finish()?, 0)));
+        let mut probes = finished.collect::<Result<Vec<_>, Error>>()?;
         let is_unique = self.build.values().all(|values| values.len() == 1);
-        assert_ne!(probe.keys_unique(), Some(!is_unique));
+        assert_ne!(probes[0].0.keys_unique(), Some(!is_unique));
 
-        let mut probes = vec![(probe, Answers::new())];
+        let (mut answers, mut waiting) = (vec![Answers::default()], Vec::new());
         for op in ops.chain([&Op::Send(0)]) {
             let count = probes.len();
             match op {
-                Op::Send(number) => self.send_to_probe(&mut probes[number % count])?,
-                Op::EndBuild => self.send_to_probe(&mut probes[0])?,
+                Op::Send(number) => self.send_to_probe(&mut probes[number % count], &mut answers)?,
+                Op::EndBuild => self.send_to_probe(&mut probes[0], &mut answers)?,
                 Op::Sibling => match probes[0].0.sibling() {
-                    Ok(sibling) => probes.push((sibling, Answers::new())),
-                    Err(Error::OverBudget { .. } | Error::AllocatorRefused { .. }) => {}
-                    Err(error) => return Err(error),
+                    // A join whose sibling was refused counts as having siblings.
+                    Err(Error::BadOption { .. }) => {}
+                    sibling => {
+                        let kind = self.options.kind;
+                        let has_marks = gives_build_row(kind, true) || gives_build_row(kind, false);
+                        assert!(!are_together && !has_marks);
+                        probes.extend(unless_refused(sibling)?.map(|probe| (probe, answers.len())));
+                        answers.resize_with(answers.len() + probes.len() - count, Answers::default);
+                    }
                 },
-                Op::Finish(number) if count > 1 => self.finish(probes.remove(number % count))?,
+                Op::Finish(number) if count > 1 => {
+                    let (probe, own) = probes.remove(number % count);
+                    let mut remaining = probe.finish()?;
+                    if !are_together {
+                        self.read(&mut remaining, &[], &mut answers[own])?;
+                        continue;
+                    }
+                    assert_eq!(Cursor::step(&mut remaining, 1)?, Step::Waiting);
+                    assert_eq!(remaining.next_row().err(), Some(Error::WouldBlock));
+                    waiting.extend((number % 2 == 0).then_some((remaining, own)));
+                }
                 other => self.apply(other),
             }
         }
-        probes.into_iter().try_for_each(|probe| self.finish(probe))
+        for (probe, own) in probes {
+            waiting.push((probe.finish()?, own));
+        }
+        // In turns, so that each takes partitions while the others are in the middle of theirs.
+        while !waiting.is_empty() {
+            let number = self.calls / 23 % waiting.len();
+            let (remaining, own) = &mut waiting[number];
+            if self.call(remaining, &mut answers[*own])? == Next::End {
+                drop(waiting.remove(number));
+            }
+        }
+        answers.into_iter().for_each(|answers| answers.check(self.options, &self.build, true));
+        Ok(())
     }
 
     fn send_to_build<H: JoinHasher>(&mut self, join: &mut Join<H, $layout>) -> Result<(), Error> {
@@ -253,19 +316,12 @@ macro_rules! drive { ([$($widths:tt)*] $layout:ty) => { impl<$($widths)*> Driver
 
     fn send_to_probe<H: JoinHasher>(
         &mut self,
-        (probe, answers): &mut (Probe<H, $layout>, Answers),
+        (probe, own): &mut (Probe<H, $layout>, usize),
+        answers: &mut [Answers],
     ) -> Result<(), Error> {
-        let rows = self.take_probe_rows(answers);
+        let (rows, answers) = (mem::take(&mut self.queued), &mut answers[*own]);
+        rows.iter().filter(|row| self.fits(row)).for_each(|row| answers.expect(row));
         self.read(&mut probe.matches(rows.iter().map(|(key, value)| (key, value))), &rows, answers)
-    }
-
-    fn finish<H: JoinHasher>(
-        &mut self,
-        (probe, mut answers): (Probe<H, $layout>, Answers),
-    ) -> Result<(), Error> {
-        self.read(&mut probe.finish()?, &[], &mut answers)?;
-        self.check_answers(&answers);
-        Ok(())
     }
 } } }
 
@@ -274,7 +330,7 @@ drive!([const KEY: usize, const VALUE: usize] Fixed<KEY, VALUE>);
 
 impl<'a, L> Driver<'a, L> {
     fn new(pool: &'a Pool, options: Options, widths: Option<(usize, usize)>) -> Self {
-        let (rivals, queued, build) = (Rivals::new(pool), Vec::new(), BTreeMap::new());
+        let (rivals, queued, build) = (Rivals::new(pool), Vec::new(), Build::new());
         Self { options, rivals, queued, build, widths, calls: 0, layout: PhantomData }
     }
 
@@ -295,16 +351,7 @@ impl<'a, L> Driver<'a, L> {
         }
     }
 
-    /// Takes the queued rows for a probe, and notes those that it must answer.
-    fn take_probe_rows(&mut self, answers: &mut Answers) -> Vec<Pair> {
-        for row in self.queued.iter().filter(|row| self.fits(row)) {
-            answers.entry(row.clone()).or_default().0 += 1;
-        }
-        mem::take(&mut self.queued)
-    }
-
-    /// Reads `cursor` to its end, in turn by rows, by columns and after small steps. It has been
-    /// given `rows`.
+    /// Reads `cursor` to its end. It has been given `rows`.
     fn read(
         &mut self,
         cursor: &mut dyn Cursor,
@@ -313,57 +360,53 @@ impl<'a, L> Driver<'a, L> {
     ) -> Result<(), Error> {
         let (taken, mut refused) = (rows.iter().filter(|row| self.fits(row)).count(), 0);
         loop {
-            self.calls += 1;
-            let (by_steps, by_columns) = (self.calls % 7 < 4, self.calls % 5 < 2);
-            let step = if by_steps { cursor.step(self.calls % 700) } else { Ok(Step::Ready) };
-            let mut record = |key: &[u8], probe: &[u8], build: Option<&[u8]>| {
-                // First, since the row must outlive whatever a rival does.
-                self.rivals.after_result();
-                let sent = answers.get_mut(&(key.to_vec(), probe.to_vec()));
-                sent.expect("a row that was never sent").1.push(build.map(<[u8]>::to_vec));
-            };
-            let next = step.and_then(|step| match step {
-                Step::Ready => cursor.next(by_columns, &mut record),
-                _ => Ok(Next::Working),
-            });
-            match next {
-                Ok(Next::Rows) => {}
-                Ok(Next::Working) => self.rivals.after_result(),
-                Ok(Next::Deferred(rows)) => assert!((1..=taken as u64).contains(&rows)),
-                Ok(Next::End) => break,
-                Err(Error::RecordTooLarge { .. } | Error::WrongWidth { .. }) => refused += 1,
-                Err(error) => {
-                    assert_eq!(cursor.next(false, &mut record), Err(error), "it did not latch");
-                    return Err(error);
-                }
+            match self.call(cursor, answers)? {
+                Next::Rows | Next::Working => {}
+                Next::Deferred(rows) => assert!((1..=taken as u64).contains(&rows)),
+                Next::Refused => refused += 1,
+                Next::End => break,
             }
         }
-        assert_eq!(cursor.next(true, &mut |_, _, _| panic!("a row after the end"))?, Next::End);
         assert_eq!(taken + refused, rows.len());
         Ok(())
     }
 
-    fn check_answers(&self, answers: &Answers) {
-        for ((key, _), (times, values)) in answers {
-            let mut given: Vec<_> = values.iter().map(Option::as_deref).collect();
-            let mut expected = self.expected(key).repeat(*times);
-            // The results of equal rows may interleave.
-            if *times > 1 {
-                given.sort_unstable();
-                expected.sort_unstable();
+    /// Calls `cursor` once: in turn by rows, by columns and after a small step.
+    fn call(&mut self, cursor: &mut dyn Cursor, answers: &mut Answers) -> Result<Next, Error> {
+        self.calls += 1;
+        let (by_steps, by_columns) = (self.calls % 7 < 4, self.calls % 5 < 2);
+        let step = if by_steps { cursor.step(self.calls % 700) } else { Ok(Step::Ready) };
+        let mut record = |found: Found<'_>| {
+            // First, since the row must outlive whatever a rival does.
+            self.rivals.after_result();
+            answers.record(found);
+        };
+        let next = step.and_then(|step| match step {
+            Step::Ready => cursor.next(by_columns, &mut record),
+            Step::Working => Ok(Next::Working),
+            _ => panic!("a cursor waits for a sibling that has ended"),
+        });
+        match next {
+            Ok(Next::Working) => self.rivals.after_result(),
+            Ok(Next::End) => {
+                assert_eq!(cursor.next(true, &mut |_| panic!("a row after the end"))?, Next::End);
             }
-            assert_eq!(given.len(), expected.len(), "results for the key {key:?}");
-            assert!(given == expected, "wrong values, or in the wrong order, for {key:?}");
+            Ok(_) => {}
+            Err(Error::RecordTooLarge { .. } | Error::WrongWidth { .. }) => {
+                return Ok(Next::Refused);
+            }
+            Err(error) => {
+                assert_eq!(cursor.next(false, &mut record), Err(error), "it did not latch")
+            }
         }
+        next
     }
+}
 
-    fn expected(&self, key: &[u8]) -> Vec<Option<&[u8]>> {
-        match (self.options.kind, self.build.get(key)) {
-            (JoinKind::Inner | JoinKind::Outer, Some(values)) => {
-                values.iter().map(|value| Some(&value[..])).collect()
-            }
-            (JoinKind::Semi, Some(_)) | (JoinKind::Outer | JoinKind::Anti, None) => vec![None],
-            _ => Vec::new(),
-        }
+/// A sibling, unless there was no memory for it.
+fn unless_refused<T>(sibling: Result<T, Error>) -> Result<Option<T>, Error> {
+    match sibling {
+        Err(Error::OverBudget { .. } | Error::AllocatorRefused { .. }) => Ok(None),
+        other => other.map(Some),
     }
 }

@@ -130,7 +130,7 @@ impl GroupTable for Table {
     ) -> Result<()> {
         let mut index = self.take_index();
         let mut writer = partitions.write_through(&mut index)?;
-        self.drain_from(Address(start), |key, state| {
+        self.drain_from(Address(start), |_, key, state| {
             writer.push(hasher.hash(key), Frame::state(key, state))
         })?;
         writer.finish()

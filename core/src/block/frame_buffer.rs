@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use super::{Columns, Fixed, Frame, Layout};
+use super::{Columns, Fixed, FlagLayout, Frame, Layout};
 use crate::{
     bytes::{array_at, column_mut},
     error::{Result, verify},
@@ -161,6 +161,13 @@ impl<L: Layout> FrameBuffer<L> {
         (self.start, self.end) = (0, self.len());
         self.end += fill(&mut self.page[self.end..])?;
         Ok(())
+    }
+}
+
+impl<L: FlagLayout> FrameBuffer<L> {
+    /// Sets the flag of the frame that starts `offset` bytes into the queue.
+    pub(crate) fn set_flag(&mut self, offset: usize) {
+        L::set_flag(&mut self.page[self.start + offset..self.end]);
     }
 }
 

@@ -139,3 +139,55 @@ impl<const KEY: usize, const VALUE: usize> Layout for Fixed<KEY, VALUE> {
         Some((bytes.get(..KEY)?, KEY + VALUE))
     }
 }
+
+/// A layout whose frames keep [`Frame::is_state`].
+pub(crate) trait FlagLayout: Layout {
+    /// Sets it in the frame at the start of `bytes`.
+    fn set_flag(bytes: &mut [u8]);
+}
+
+impl FlagLayout for Variable {
+    fn set_flag(bytes: &mut [u8]) {
+        bytes[1] |= 1;
+    }
+}
+
+/// Rows of [`Fixed`] widths, each after a byte for its flag.
+pub(crate) struct Flagged<const KEY: usize, const VALUE: usize>;
+
+impl<const KEY: usize, const VALUE: usize> Flagged<KEY, VALUE> {
+    pub(crate) const BYTES: usize = 1 + KEY + VALUE;
+}
+
+impl<const KEY: usize, const VALUE: usize> Layout for Flagged<KEY, VALUE> {
+    const WIDTHS: Option<(usize, usize)> = Fixed::<KEY, VALUE>::WIDTHS;
+
+    #[inline]
+    fn header(frame: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize) {
+        ([u8::from(frame.is_state); Frame::MAX_HEADER], 1)
+    }
+
+    #[inline(always)]
+    fn write(frame: Frame<'_>, room: &mut [u8]) -> Option<usize> {
+        let (flag, room) = room.get_mut(..Self::BYTES)?.split_first_mut()?;
+        *flag = u8::from(frame.is_state);
+        Fixed::<KEY, VALUE>::write(frame, room).map(|_| Self::BYTES)
+    }
+
+    #[inline(always)]
+    fn read(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])> {
+        let (row, rest) = bytes.split_at_checked(Self::BYTES)?;
+        Some((Frame { key: &row[1..][..KEY], value: &row[1 + KEY..], is_state: row[0] != 0 }, rest))
+    }
+
+    #[inline(always)]
+    fn head(bytes: &[u8]) -> Option<(&[u8], usize)> {
+        Some((bytes.get(1..1 + KEY)?, Self::BYTES))
+    }
+}
+
+impl<const KEY: usize, const VALUE: usize> FlagLayout for Flagged<KEY, VALUE> {
+    fn set_flag(bytes: &mut [u8]) {
+        bytes[0] = 1;
+    }
+}

@@ -1,24 +1,26 @@
-//! The probe rows that are being answered, and the two ways to answer them: by looking them up in
-//! tables, or by a nested loop that scans a run of build rows.
+//! The probe rows that are being answered, and their results.
 //!
 //! A batch holds copies, and is outside every cell. So a table can be spilled while the caller
-//! holds a result.
+//! holds a result. It is answered by a [lookup](super::lookup) or a [nested loop](super::nested_loop).
+
+use core::mem;
 
 use super::{
+    candidates::{Candidates, Form, Sides},
     columns::RowColumns,
-    kind::{JoinKind, Row},
+    filter::Filter,
+    kind::{Keeps, Row, Rules},
     layout::{Answers, JoinLayout},
-    router::{Entry, Router, prefetch},
-    table::{BuildTable, outgrow_cache},
+    nested_loop::Scan,
+    router::{Entry, Router},
 };
 use crate::{
-    block::{Fixed, Frame, FrameBuffer},
-    bytes::equal,
-    error::{Result, verify},
+    block::{Fixed, Frame, FrameBuffer, Layout},
+    error::Result,
     map::ValueCursor,
-    memory::{Boxed, Pool, Request},
+    memory::{Boxed, Pool, Request, Vacant},
     operator::Sizing,
-    partition::{PartitionReader, Rows},
+    partition::PartitionReader,
 };
 
 /// The most bytes of rows that are taken from the caller at once. They stay in cache.
@@ -27,64 +29,81 @@ const TAKEN_BYTES: usize = 16 << 10;
 pub(super) struct Batch<L: JoinLayout> {
     /// The sizes of the probe that has this batch.
     pub(super) sizing: Sizing,
-    kind: JoinKind,
-    pub(super) probe: PartitionReader<L>,
-    /// Reads build rows. After a lookup its buffer is lent to the answers.
-    pub(super) build: PartitionReader<L>,
+    pub(super) rules: Rules,
+    pub(super) probe: PartitionReader<L::Rows>,
+    /// Reads build rows. After a lookup its buffer has the copies of those that were found.
+    pub(super) build: PartitionReader<L::Rows>,
     pub(super) router: Router,
-    answers: L::Answers,
-    state: State,
-    /// Set if the answers ran out of room among the values of the first resident row.
-    pause: Option<Pause>,
+    pub(super) answers: L::Answers,
+    pub(super) candidates: Candidates,
+    pub(super) state: State,
+    /// Set if a lookup ran out of room among the values of the first resident row.
+    pub(super) pause: Option<Pause>,
+    pub(super) scan: Option<Scan>,
+    /// Whether `probe` reads build rows, and `build` probe rows.
+    pub(super) is_swapped: bool,
+    /// Set if a nested loop has finished a paused row, whose matches have yet to be marked.
+    pub(super) owes_marks: bool,
     /// The rows that have been deferred since the caller was last told.
     pub(super) deferred: u64,
 }
 
-/// Where the next result comes from. Positions count among the router's resident rows.
-#[derive(Clone, Copy)]
-enum State {
+/// Where the next result comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
     Idle,
     Answers,
-    /// A nested loop: the first build row is compared with the probe rows from `next` to `end`.
-    Scan {
-        next: usize,
-        end: usize,
-        unmatched: usize,
-        /// The matches that a table gave before it was taken away.
-        skip: usize,
-    },
-    /// After a scan: which of this many probe rows are results by themselves.
-    Unpaired(usize),
+    Candidates,
 }
 
 /// A place among a key's values, which are in the same order in a table and in a run.
-#[derive(Clone, Copy)]
-struct Pause {
-    in_table: ValueCursor,
-    given: usize,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pause {
+    pub(super) in_table: ValueCursor,
+    pub(super) visited: usize,
+}
+
+/// The rows that a batch's candidates refer to. It borrows only their fields.
+macro_rules! sides {
+    ($batch:expr) => {
+        Sides {
+            entries: $batch.router.resident.left(),
+            probe: $batch.probe.frames(),
+            build: $batch.build.frames(),
+            is_swapped: $batch.is_swapped,
+        }
+    };
 }
 
 impl<L: JoinLayout> Batch<L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        let lists = Router::reserve(sizing) + L::Answers::reserve(sizing);
-        size_of::<Self>() + 2 * sizing.buffer_bytes + lists
+        let results = L::Answers::reserve(sizing) + Candidates::reserve(sizing);
+        size_of::<Self>() + 2 * sizing.buffer_bytes + Router::reserve(sizing) + results
     }
 
     #[inline(never)]
-    pub(super) fn new(pool: &Pool, sizing: &Sizing, kind: JoinKind) -> Result<Boxed<Self>> {
-        let empty = Self {
+    pub(super) fn new(pool: &Pool, sizing: &Sizing, rules: Rules) -> Result<Boxed<Self>> {
+        let mut batch = Self::empty(Vacant::new(pool)?, sizing, rules);
+        batch.grow(pool, sizing, Request::Required).map(|()| batch)
+    }
+
+    #[inline(never)] // Its copies of the batch must not lie under a request for memory.
+    fn empty(memory: Vacant<Self>, sizing: &Sizing, rules: Rules) -> Boxed<Self> {
+        memory.fill(Self {
             sizing: *sizing,
-            kind,
+            rules,
             probe: PartitionReader::new(FrameBuffer::default()),
             build: PartitionReader::new(FrameBuffer::default()),
             router: Router::default(),
             answers: L::Answers::default(),
+            candidates: Candidates::default(),
             state: State::Idle,
             pause: None,
+            scan: None,
+            is_swapped: false,
+            owes_marks: false,
             deferred: 0,
-        };
-        let mut batch = Boxed::new(pool, empty)?;
-        batch.grow(pool, sizing, Request::Required).map(|()| batch)
+        })
     }
 
     /// Makes the buffers of a batch without results as large as `sizing` says.
@@ -92,6 +111,7 @@ impl<L: JoinLayout> Batch<L> {
         self.probe.frames_mut().grow(pool, sizing.buffer_bytes, request)?;
         self.build.frames_mut().grow(pool, sizing.buffer_bytes, request)?;
         self.router.grow(pool, sizing, request)?;
+        self.candidates.grow(pool, sizing, request)?;
         self.answers.grow(pool, sizing, request)
     }
 
@@ -113,7 +133,7 @@ impl<L: JoinLayout> Batch<L> {
     pub(super) fn take_rows<K: AsRef<[u8]>, V: AsRef<[u8]>>(
         &mut self,
         rows: &mut impl Iterator<Item = (K, V)>,
-        keeps_values: bool,
+        keeps: Keeps,
     ) -> (usize, Option<(K, V)>) {
         self.clear();
         let (most, usual_record) = (self.sizing.block.min(TAKEN_BYTES), self.sizing.usual_record);
@@ -126,7 +146,7 @@ impl<L: JoinLayout> Batch<L> {
                 let row = Frame::new(key.as_ref(), value.as_ref());
                 // The buffer holds a block and a usual row.
                 let written = is_usual::<L>(row, usual_record)
-                    .then(|| L::write(stored::<L>(row, keeps_values), &mut room[len..]));
+                    .then(|| L::Rows::write(stored::<L>(row, keeps), &mut room[len..]));
                 let Some(Some(written)) = written else {
                     outcome.1 = Some((key, value));
                     break;
@@ -139,51 +159,66 @@ impl<L: JoinLayout> Batch<L> {
         outcome
     }
 
+    /// The rules for the rows in `probe`.
+    #[inline]
+    pub(super) fn current_rules(&self) -> Rules {
+        if self.is_swapped { self.rules.swapped() } else { self.rules }
+    }
+
+    pub(super) fn start_candidates(&mut self, form: Form) {
+        self.candidates.start(form);
+        self.state = State::Candidates;
+    }
+
+    pub(super) fn filter_candidates(&mut self, filter: Option<&Filter>) -> Result<()> {
+        let Some(filter) = filter else { return Ok(()) };
+        // If the filter fails or panics, the candidates must not come out as matches.
+        self.state = State::Idle;
+        self.candidates.filter(filter, sides!(self))?;
+        self.state = State::Candidates;
+        Ok(())
+    }
+
     /// Moves to the next result, if there is one without more input.
     #[inline(always)]
     pub(super) fn seek(&mut self) -> bool {
-        matches!(self.state, State::Answers) && !self.answers.is_empty(self.build.frames())
-            || self.seek_further()
+        self.state == State::Answers && !self.answers.is_empty(self.build.frames())
+            || self.seek_candidate()
     }
 
     #[inline(never)]
-    fn seek_further(&mut self) -> bool {
-        if self.seek_in_scan() || self.seek_unpaired() {
-            return true;
+    fn seek_candidate(&mut self) -> bool {
+        if self.state == State::Candidates {
+            let (alone, entries) = (self.current_rules().probe, self.router.resident.left());
+            if self.candidates.seek(entries, alone) {
+                return true;
+            }
+            if mem::take(&mut self.owes_marks) {
+                // The row has had all its results. It stays, to meet its key's rows in a table.
+                let entry = &mut self.router.resident.left_mut()[0];
+                self.probe.frames_mut().set_flag(entry.offset as usize);
+                entry.is_settled = true;
+            } else {
+                self.router.resident.skip(self.candidates.complete_rows());
+            }
         }
-        if !self.is_scanning() {
-            self.state = State::Idle;
-        }
+        self.state = State::Idle;
         false
     }
 
     /// Takes the result that `seek` has found.
     #[inline(always)]
     pub(super) fn take(&mut self) -> Option<Row<'_>> {
-        if matches!(self.state, State::Answers) {
-            return self.answers.pop(self.build.frames_mut(), self.probe.frames());
+        match self.state {
+            State::Answers => self.answers.pop(self.build.frames_mut(), self.probe.frames()),
+            State::Candidates => self.take_candidate(),
+            State::Idle => None,
         }
-        let (entry, is_pair) = self.take_from_loop()?;
-        let build = self.build.frames().peek().filter(|_| is_pair);
-        Some(Row::new(entry.row(self.probe.frames()), build.map(|row| row.value)))
     }
 
-    /// The nested loop's probe row, and whether it pairs with the first build row.
-    fn take_from_loop(&mut self) -> Option<(Entry, bool)> {
-        let entries = &mut self.router.resident;
-        match &mut self.state {
-            State::Idle | State::Answers => None,
-            State::Scan { next, .. } => {
-                *next += 1;
-                Some((entries.left()[*next - 1], true))
-            }
-            State::Unpaired(count) => {
-                let entry = entries.left()[0];
-                entries.skip(1);
-                *count -= 1;
-                Some((entry, false))
-            }
-        }
+    #[inline(never)]
+    fn take_candidate(&mut self) -> Option<Row<'_>> {
+        self.candidates.take(sides!(self))
     }
 
     /// Drops the results that are waiting, so that the next call reports the probe's failure.
@@ -191,121 +226,9 @@ impl<L: JoinLayout> Batch<L> {
         self.state = State::Idle;
     }
 
-    /// Answers as many resident rows as there is room for. A paused row goes on in its table.
-    #[inline(never)]
-    pub(super) fn look_up(&mut self, tables: &[L::Table]) -> Result<()> {
-        let (kind, rows, entries) = (self.kind, self.probe.frames(), self.router.resident.left());
-        let (answers, lent) = (&mut self.answers, self.build.frames_mut());
-        answers.clear(lent);
-        let (prefetches, mut pause) = (outgrow_cache(tables), self.pause.take());
-        let mut done = match pause {
-            None => L::look_up_quickly(answers, tables, entries, rows, kind),
-            Some(_) => 0,
-        };
-        'rows: while let Some(&entry) = entries.get(done) {
-            if prefetches {
-                prefetch(tables, entries, done);
-            }
-            let (table, row) = (&tables[usize::from(entry.shard)], entry.row(rows));
-            let mut place = match pause.take() {
-                Some(place) => place,
-                None => match table.find(entry.hash, row.key) {
-                    Some((first, in_table)) if kind.gives_pairs() => {
-                        if !answers.push(lent, entry, row, Some(first)) {
-                            break;
-                        }
-                        Pause { in_table, given: 1 }
-                    }
-                    found => {
-                        if kind.gives_alone(found.is_some())
-                            && !answers.push(lent, entry, row, None)
-                        {
-                            break;
-                        }
-                        done += 1;
-                        continue;
-                    }
-                },
-            };
-            let mut rest = place.in_table;
-            while let Some(value) = table.next_value(&mut rest) {
-                if !answers.push(lent, entry, row, Some(value)) {
-                    self.pause = Some(place);
-                    break 'rows;
-                }
-                place = Pause { in_table: rest, given: place.given + 1 };
-            }
-            done += 1;
-        }
-        // Only a forged run has a value that the empty queue cannot hold.
-        verify(done == entries.len() || !answers.is_empty(lent), "a record is too long")?;
-        self.router.resident.skip(done);
-        self.state = State::Answers;
-        Ok(())
-    }
-
     /// The row that a lookup has answered in part.
     pub(super) fn paused_row(&self) -> Option<Entry> {
         self.pause.and(self.router.resident.left().first().copied())
-    }
-
-    /// Starts to scan `build` for the rest of the paused row, or else for all resident rows.
-    pub(super) fn start_scan(&mut self, build: Rows) {
-        let (end, skip) = match self.pause.take() {
-            Some(pause) => (1, pause.given),
-            None => (self.router.resident.left().len(), 0),
-        };
-        self.build.open(build);
-        self.state = State::Scan { next: 0, end, unmatched: end, skip };
-    }
-
-    /// Whether the input that `seek` lacks is build rows.
-    pub(super) fn is_scanning(&self) -> bool {
-        matches!(self.state, State::Scan { .. })
-    }
-
-    /// Says that the scanned run has no more rows.
-    pub(super) fn end_scan(&mut self) {
-        if let State::Scan { end, .. } = self.state {
-            self.state = State::Unpaired(end);
-        }
-    }
-
-    fn seek_in_scan(&mut self) -> bool {
-        let State::Scan { next, end, unmatched, skip } = &mut self.state else { return false };
-        while let Some(build) = self.build.frames().peek() {
-            for entry in &mut self.router.resident.left_mut()[*next..*end] {
-                if equal(entry.row(self.probe.frames()).key, build.key) {
-                    *unmatched -= usize::from(!entry.is_matched);
-                    entry.is_matched = true;
-                    if *skip > 0 {
-                        *skip -= 1;
-                    } else if self.kind.gives_pairs() {
-                        return true;
-                    }
-                }
-                *next += 1;
-            }
-            if *unmatched == 0 && !self.kind.gives_pairs() {
-                self.end_scan();
-                break;
-            }
-            self.build.frames_mut().pop();
-            *next = 0;
-        }
-        false
-    }
-
-    fn seek_unpaired(&mut self) -> bool {
-        let State::Unpaired(count) = &mut self.state else { return false };
-        while *count > 0 {
-            if self.kind.gives_alone(self.router.resident.left()[0].is_matched) {
-                return true;
-            }
-            self.router.resident.skip(1);
-            *count -= 1;
-        }
-        false
     }
 }
 
@@ -313,21 +236,20 @@ impl<const KEY: usize, const VALUE: usize> Batch<Fixed<KEY, VALUE>> {
     /// Takes the result that `seek` has found, and as many more as are at hand.
     #[inline]
     pub(super) fn take_columns(&mut self) -> Option<RowColumns<'_, KEY, VALUE>> {
-        if !matches!(self.state, State::Answers) {
-            self.gather_from_loop();
+        if self.state != State::Answers {
+            self.gather_candidates();
         }
         self.answers.pop_all()
     }
 
-    #[cold]
-    fn gather_from_loop(&mut self) {
+    #[inline(never)]
+    fn gather_candidates(&mut self) {
         self.answers.clear(self.build.frames_mut());
         while !self.answers.is_full()
             && self.seek()
-            && let Some((entry, is_pair)) = self.take_from_loop()
+            && let Some(row) = self.candidates.take(sides!(self))
         {
-            let build = self.build.frames().peek().filter(|_| is_pair).map(|row| row.value);
-            self.answers.push_row(Row::new(entry.row(self.probe.frames()), build));
+            self.answers.push_row(row);
         }
     }
 }
@@ -339,8 +261,8 @@ pub(super) fn is_usual<L: JoinLayout>(row: Frame<'_>, usual_record: usize) -> bo
         && (L::WIDTHS.is_some() || row.record_bytes() <= usual_record)
 }
 
-/// A row as it is kept: without a value that no result has, if the layout can leave that out.
+/// A row as it is kept: without a value that nothing reads, if the layout can leave that out.
 #[inline(always)]
-pub(super) fn stored<L: JoinLayout>(row: Frame<'_>, keeps_values: bool) -> Frame<'_> {
-    if keeps_values || L::WIDTHS.is_some() { row } else { Frame::new(row.key, &[]) }
+pub(super) fn stored<L: JoinLayout>(row: Frame<'_>, keeps: Keeps) -> Frame<'_> {
+    if keeps != Keeps::Keys || L::WIDTHS.is_some() { row } else { Frame::new(row.key, &[]) }
 }

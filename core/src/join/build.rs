@@ -3,22 +3,25 @@
 use core::ops::Range;
 
 use super::{
-    filter::KeyFilter,
-    kind::JoinKind,
+    batch::Batch,
+    bloom::BloomFilter,
+    filter::Filter,
+    kind::{Keeps, Rules},
     layout::JoinLayout,
-    router::{Router, prefetch_buckets},
+    reload::Reload,
+    router::{MAX_SHARDS, Router, prefetch_buckets},
+    shards::Shards,
     table::{BuildTable, MIN_FIRST_BYTES, outgrow_cache},
 };
 use crate::{
     block::{Frame, FrameBuffer, Run, Spill, Tape},
     error::Result,
     map::KeyHasher,
-    memory::{Boxed, Page, Pool, PoolVec, Request, sync::AtomicUsize},
+    memory::{Address, Boxed, Page, Pool, Request, TryLock, sync::AtomicUsize},
     operator::{Budget, Operator, Sizing, Spillable},
-    partition::{PartitionReader, Partitioner, Rows, SharedRuns},
+    partition::{Partitioner, SharedRuns},
 };
 
-const MAX_SHARDS: usize = 16;
 /// Each shard has a part of the reserve, so a small pool has one for this much of its limit.
 const LIMIT_PER_SHARD: usize = 32 << 10;
 /// A table takes up to about this many times the bytes of its rows' run.
@@ -32,7 +35,8 @@ impl<H: KeyHasher + Clone + Send + Sync + 'static> JoinHasher for H {}
 /// What the probes of one join share.
 pub(super) struct SharedJoin<H: JoinHasher, L: JoinLayout> {
     pub(super) build: Operator<BuildSide<H, L>>,
-    pub(super) kind: JoinKind,
+    pub(super) rules: Rules,
+    pub(super) filter: Option<Filter>,
     pub(super) hasher: H,
     pub(super) shards: usize,
     pub(super) name: &'static str,
@@ -50,7 +54,8 @@ impl<H: JoinHasher, L: JoinLayout> SharedRuns for SharedJoin<H, L> {
         partition: usize,
         read: impl FnOnce(Run, &Tape) -> Result<R>,
     ) -> Result<Option<R>> {
-        self.build.read(|BuildSide { partitions, .. }| {
+        self.build.read(|build| {
+            let partitions = self.pool.wait_for(|| build.partitions.try_read());
             (writer == 0).then(|| read(partitions.run(partition), &partitions.tape)).transpose()
         })
     }
@@ -71,33 +76,34 @@ pub(super) struct Placement {
     pub(super) reloads: u64,
 }
 
+/// What is known of some build rows. Each sibling keeps its own until it ends.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub(super) rows: u64,
+    pub(super) has_duplicate: bool,
+    /// Keys that go straight to the store are not compared.
+    pub(super) has_uncompared: bool,
+}
+
 pub(super) struct BuildSide<H, L: JoinLayout> {
-    /// One for each shard.
-    pub(super) tables: PoolVec<L::Table>,
-    pub(super) partitions: Boxed<Partitioner<L, 1>>,
+    pub(super) shards: Shards<L::Table>,
+    /// Its lock is for siblings that build, as a shard's is.
+    pub(super) partitions: TryLock<Boxed<Partitioner<L::Rows, 1>>>,
     pub(super) placement: Placement,
     /// It is empty until a reload has filled it.
-    pub(super) filter: KeyFilter,
-    /// Memory that is kept for a filter, since the probes would take all that the tables leave.
-    filter_room: Page,
-    reload: Option<Reload<L>>,
-    /// How many rows have been pushed.
-    pub(super) rows: u64,
-    keeps_values: bool,
-    hasher: H,
+    pub(super) bloom: BloomFilter,
+    /// Memory that is kept for that, since the probes would take all that the tables leave.
+    bloom_room: Page,
+    pub(super) reload: Option<Reload<L::Rows>>,
+    pub(super) tally: Tally,
+    pub(super) keeps: Keeps,
+    pub(super) hasher: H,
     /// The bytes of an empty table, which are reserve.
     empty_table_bytes: usize,
     has_ended: bool,
-    keys_unique: Option<bool>,
-    pool: Pool,
-}
-
-/// Runs that are being read back: the last spilled shard's into its table, or all into a filter.
-struct Reload<L> {
-    reader: PartitionReader<L>,
-    /// The partitions after the reader's.
-    partitions: Range<usize>,
-    filter: Option<KeyFilter>,
+    /// How many shards, from the last, have given their unmatched rows, and the place in the next.
+    emptied: (usize, Address),
+    pub(super) pool: Pool,
 }
 
 /// How many shards a join with this first sizing has. It divides every later fan-out.
@@ -108,7 +114,7 @@ pub(super) fn shard_count(sizing: &Sizing) -> usize {
 impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         let table = size_of::<L::Table>() + L::Table::reserve(MIN_FIRST_BYTES);
-        let partitions = Partitioner::<L, 1>::reserve(sizing, sizing.fan_out);
+        let partitions = Partitioner::<L::Rows, 1>::reserve(sizing, sizing.fan_out);
         Operator::<Self>::BYTES + shard_count(sizing) * table + partitions
     }
 
@@ -116,142 +122,186 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
         pool: &Pool,
         spill: &Spill,
         sizing: &Sizing,
-        kind: JoinKind,
-        hasher: H,
+        keeps: Keeps,
+        hasher: &H,
     ) -> Result<Self> {
-        let tables = Self::new_tables(pool, shard_count(sizing))?;
+        let count = shard_count(sizing);
+        let shards = Shards::new(pool, count, || L::Table::new(pool, MIN_FIRST_BYTES, count))?;
         Ok(Self {
-            partitions: Partitioner::new(pool, spill, sizing, sizing.fan_out)?,
-            empty_table_bytes: tables[0].bytes(),
-            tables,
+            partitions: TryLock::new(Partitioner::new(pool, spill, sizing, sizing.fan_out)?),
+            empty_table_bytes: shards.tables[0].bytes(),
+            shards,
             placement: Placement::default(),
-            filter: KeyFilter::default(),
-            filter_room: Page::default(),
+            bloom: BloomFilter::default(),
+            bloom_room: Page::default(),
             reload: None,
-            rows: 0,
-            keeps_values: kind.gives_pairs(),
-            hasher,
+            tally: Tally::default(),
+            keeps,
+            hasher: hasher.clone(),
             has_ended: false,
-            keys_unique: Some(true),
+            emptied: (0, Address::default()),
             pool: pool.clone(),
         })
-    }
-
-    #[inline(never)]
-    fn new_tables(pool: &Pool, shards: usize) -> Result<PoolVec<L::Table>> {
-        let mut tables = PoolVec::with_capacity(pool, shards, Request::Required)?;
-        for _ in 0..shards {
-            tables.push_within_capacity(L::Table::new(pool, MIN_FIRST_BYTES, shards)?);
-        }
-        Ok(tables)
     }
 
     /// Moves to the blocks and the fan-out of `sizing`, if the pool grants that. The first probe
     /// must have done so, since it has to read those blocks and split its rows as widely.
     pub(super) fn enlarge(&mut self, sizing: &Sizing) {
         let Self { pool, partitions, .. } = self;
-        let grow = || partitions.grow(pool, sizing, sizing.fan_out, Request::Optional);
+        let grow = || partitions.get_mut().grow(pool, sizing, sizing.fan_out, Request::Optional);
         let _refused = pool.as_reserve(grow);
     }
 
-    /// Moves the rows of `frames` to their shards.
+    /// Moves the rows of `frames` to their shards, in a join without siblings.
     #[inline(never)]
     pub(super) fn push_all(
         &mut self,
-        frames: &mut FrameBuffer<L>,
+        frames: &mut FrameBuffer<L::Rows>,
         router: &mut Router,
+        tally: &mut Tally,
     ) -> Result<()> {
-        while router.route(frames, &self.hasher, self.tables.len()) {
-            router.divide(self.placement.spilled, self.tables.len(), None, false);
+        while router.route(frames, &self.hasher, self.shards.len()) {
+            router.divide(self.placement.spilled, self.shards.len(), None, false);
+            tally.has_uncompared |= !router.spilled.is_empty();
+            let partitions = &mut **self.partitions.get_mut();
             for entry in router.spilled.take_all() {
-                self.push_to_store(entry.hash, entry.row(frames))?;
+                partitions.push(entry.hash, entry.row(frames))?;
             }
-            let (entries, prefetches) = (router.resident.take_all(), outgrow_cache(&self.tables));
+            let entries = router.resident.take_all();
+            let prefetches = outgrow_cache(&self.shards.tables);
             for (position, entry) in entries.iter().enumerate() {
                 if prefetches {
-                    prefetch_buckets(&self.tables, entries, position);
+                    prefetch_buckets(&self.shards.tables, entries, position);
                 }
-                self.push(entry.hash, entry.shard.into(), entry.row(frames))?;
+                self.push(entry.hash, entry.shard.into(), entry.row(frames), tally)?;
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, hash: u64, shard: usize, row: Frame<'_>) -> Result<()> {
+    pub(super) fn push(
+        &mut self,
+        hash: u64,
+        shard: usize,
+        row: Frame<'_>,
+        tally: &mut Tally,
+    ) -> Result<()> {
         while shard >= self.placement.spilled {
-            match self.tables[shard].insert(hash, row, self.keeps_values, &self.hasher) {
+            match self.shards.get_mut(shard).insert(hash, row, self.keeps, &self.hasher) {
                 Ok(is_new) => {
-                    self.keys_unique = if is_new { self.keys_unique } else { Some(false) };
+                    tally.has_duplicate |= !is_new;
                     return Ok(());
                 }
                 Err(error) if error.is_out_of_room() => {
                     self.evict_shard()?;
                     // The buffers go first, or the other tables would take what has been freed.
-                    self.partitions.widen();
+                    self.partitions.get_mut().widen();
                 }
                 Err(error) => return Err(error),
             }
         }
-        self.push_to_store(hash, row)
+        tally.has_uncompared = true;
+        self.partitions.get_mut().push(hash, row)
     }
 
-    #[inline(always)]
-    fn push_to_store(&mut self, hash: u64, row: Frame<'_>) -> Result<()> {
-        // Spilled keys are not compared, so uniqueness is unknown unless a duplicate has been seen.
-        self.keys_unique = self.keys_unique.filter(|unique| !unique);
-        self.partitions.push(hash, row)
+    /// Adds what a sibling that has ended knows.
+    pub(super) fn add(&mut self, tally: Tally) {
+        self.tally.rows += tally.rows;
+        self.tally.has_duplicate |= tally.has_duplicate;
+        self.tally.has_uncompared |= tally.has_uncompared;
     }
 
-    /// Ends the input, and says whether its keys are unique, if that is known.
-    pub(super) fn end(&mut self) -> Result<Option<bool>> {
-        self.has_ended = true;
-        self.end_runs()?;
-        if (1..self.tables.len()).contains(&self.placement.spilled) {
-            let room = self.pool.obtainable().min(self.pool.share() / 4) as u64;
-            let bytes = room.min(self.rows * 2) as usize;
-            self.filter_room = Page::new(&self.pool, bytes, Request::Optional).unwrap_or_default();
+    /// Whether its keys are unique, if that is known.
+    pub(super) fn keys_unique(&self) -> Option<bool> {
+        let Tally { has_duplicate, has_uncompared, .. } = self.tally;
+        (has_duplicate || self.has_ended && !has_uncompared).then_some(!has_duplicate)
+    }
+
+    /// Ends the input, unless that has been done.
+    pub(super) fn end(&mut self) -> Result<()> {
+        if self.has_ended {
+            return Ok(());
         }
-        Ok(self.keys_unique)
+        self.has_ended = true;
+        self.shards.remove_locks();
+        self.end_runs()?;
+        if (1..self.shards.len()).contains(&self.placement.spilled) {
+            let room = self.pool.obtainable().min(self.pool.share() / 4) as u64;
+            let bytes = room.min(self.tally.rows * 2) as usize;
+            self.bloom_room = Page::new(&self.pool, bytes, Request::Optional).unwrap_or_default();
+        }
+        Ok(())
     }
 
-    /// Frees the tables without writing them, once no probe row can come.
-    pub(super) fn free_tables(&mut self) {
-        self.reload = None;
-        self.free_filter();
-        self.tables.iter_mut().for_each(BuildTable::shrink);
+    /// Frees what only lookups need, once no probe row can come. Tables with marks have yet to be
+    /// [emptied](Self::give_unmatched).
+    pub(super) fn end_lookups(&mut self) {
+        self.cancel_reload();
+        self.free_bloom();
+        if self.keeps != Keeps::Marks {
+            self.shards.iter_mut().for_each(BuildTable::shrink);
+        }
     }
 
-    fn free_filter(&mut self) {
-        (self.filter, self.filter_room) = Default::default();
+    /// Works on emptying the tables of a join with marks, once every probe has ended. Returns `false`
+    /// if they are all empty, and the runs are therefore final.
+    #[inline(never)]
+    pub(super) fn give_unmatched(
+        &mut self,
+        batch: &mut Batch<L>,
+        budget: &mut Budget,
+    ) -> Result<bool> {
+        let Placement { spilled, stored, .. } = self.placement;
+        let (emptied, position) = &mut self.emptied;
+        let left = self.shards.len() - *emptied;
+        if spilled < stored {
+            // A reloaded shard has deferred rows too, which must meet its marks on the store.
+            budget.spend(self.shards.get_mut(spilled).bytes());
+            self.evict_shard()?;
+        } else if spilled < left {
+            let table = self.shards.get_mut(left - 1);
+            let gives = batch.rules.build.gives(false);
+            if !(gives && batch.list_unmatched(table.rows(), position, budget)?) {
+                table.shrink();
+                (*emptied, *position) = (*emptied + 1, Address::default());
+            }
+        }
+        Ok(spilled < left.max(stored))
     }
 
-    fn partitions_of(&self, shards: Range<usize>) -> Range<usize> {
-        let each = self.placement.fan_out / self.tables.len();
+    pub(super) fn free_bloom(&mut self) {
+        (self.bloom, self.bloom_room) = Default::default();
+    }
+
+    pub(super) fn partitions_of(&self, shards: Range<usize>) -> Range<usize> {
+        let each = self.placement.fan_out / self.shards.len();
         shards.start * each..shards.end * each
     }
 
-    fn run_bytes(&self, shards: Range<usize>) -> u64 {
-        self.partitions_of(shards).map(|partition| self.partitions.run(partition).bytes).sum()
+    pub(super) fn run_bytes(&mut self, shards: Range<usize>) -> u64 {
+        let (range, partitions) = (self.partitions_of(shards), self.partitions.get_mut());
+        range.map(|partition| partitions.run(partition).bytes).sum()
     }
 
-    /// Frees the first table that is in use, and writes its rows unless they have runs already.
+    /// Frees the first table that is in use, and writes its rows unless their runs are up to date.
     #[cold]
     #[inline(never)]
     fn evict_shard(&mut self) -> Result<()> {
         let shard = self.placement.spilled;
         self.placement.spilled += 1;
-        if shard < self.placement.stored {
-            self.tables[shard].shrink();
+        if shard < self.placement.stored && !self.shards.get_mut(shard).rows().has_new_marks() {
+            self.shards.get_mut(shard).shrink();
         } else {
-            if shard == 0 {
-                self.placement.fan_out = self.partitions.splitter.max_fan_out();
+            if self.placement.stored == 0 {
+                self.placement.fan_out = self.partitions.get_mut().splitter.max_fan_out();
             }
-            self.placement.stored += 1;
+            self.placement.stored = self.placement.stored.max(shard + 1);
             self.pool.count_spill();
             let (range, fan_out) = (self.partitions_of(shard..shard + 1), self.placement.fan_out);
-            self.partitions.open_first(range.end, fan_out, &mut { Budget::UNLIMITED })?;
-            self.tables[shard].evict(&mut self.partitions, range, &self.hasher)?;
+            let partitions = self.partitions.get_mut();
+            partitions.open_first(range.end, fan_out, &mut { Budget::UNLIMITED })?;
+            self.shards.get_mut(shard).evict(partitions, range, &self.hasher)?;
         }
         self.end_runs()
     }
@@ -260,87 +310,15 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     #[inline(never)]
     fn end_runs(&mut self) -> Result<()> {
         if self.has_ended && self.placement.stored > 0 {
-            self.partitions.end_side(0, &mut { Budget::UNLIMITED })?;
+            self.partitions.get_mut().end_side(0, &mut { Budget::UNLIMITED })?;
             self.placement.spilled_bytes = self.run_bytes(0..self.placement.spilled);
         }
         Ok(())
     }
 
-    /// Starts to reload the last spilled shard if the pool has room for its table, or else to fill
-    /// a filter. A reader needs a buffer of `buffer_bytes`. Returns whether a reload is under way.
-    pub(super) fn start_reload(&mut self, buffer_bytes: usize) -> bool {
-        if self.reload.is_none() {
-            self.reload = self.plan_reload(buffer_bytes);
-        }
-        self.reload.is_some()
-    }
-
-    fn plan_reload(&mut self, buffer_bytes: usize) -> Option<Reload<L>> {
-        let (spilled, shards) = (self.placement.spilled, self.tables.len());
-        let Some(last) = spilled.checked_sub(1) else {
-            self.free_filter();
-            return None;
-        };
-        let room = self.pool.obtainable().saturating_sub(buffer_bytes);
-        let (mut first, mut filter) = (last, None);
-        if self.run_bytes(last..spilled) > (room / TABLE_BYTES_PER_RUN_BYTE) as u64 {
-            if self.filter.covers(spilled, shards) {
-                return None;
-            }
-            self.free_filter();
-            // The probes' buffers need memory too.
-            let room =
-                self.pool.obtainable().saturating_sub(buffer_bytes).min(self.pool.share() / 8 * 5);
-            let keys = self.rows / shards as u64 * spilled as u64;
-            (first, filter) = (0, Some(KeyFilter::new(&self.pool, room, keys, spilled, shards)?));
-        }
-        let buffer = Page::new(&self.pool, buffer_bytes, Request::Optional).ok()?;
-        let reader = PartitionReader::new(FrameBuffer::new(buffer));
-        Some(Reload { reader, partitions: self.partitions_of(first..spilled), filter })
-    }
-
-    /// Reloads about a block, and goes on to the next shard at the end of one. Returns whether a
-    /// reload is still under way.
     #[inline(never)]
-    pub(super) fn continue_reload(&mut self, budget: &mut Budget) -> Result<bool> {
-        let Some(Reload { reader, partitions, filter }) = &mut self.reload else {
-            return Ok(false);
-        };
-        if self.partitions.fill(reader, &(), budget)? {
-            let mut rows = reader.frames_mut().drain().map(|row| (self.hasher.hash(row.key), row));
-            if let Some(filter) = filter {
-                rows.for_each(|(hash, _)| filter.insert(hash));
-                return Ok(true);
-            }
-            let table = &mut self.tables[self.placement.spilled - 1];
-            let inserted = rows.try_for_each(|(hash, row)| {
-                table.insert(hash, row, self.keeps_values, &self.hasher).map(drop)
-            });
-            drop(rows);
-            match inserted {
-                Err(error) if error.is_out_of_room() => self.cancel_reload(),
-                other => other?,
-            }
-        } else if let Some(partition) = partitions.next() {
-            reader.open(Rows::Own(self.partitions.run(partition)));
-        } else if let Some(filter) = filter.take() {
-            (self.filter, self.reload) = (filter, None);
-        } else {
-            let buffer_bytes = reader.frames().capacity();
-            self.reload = None;
-            self.placement.spilled -= 1;
-            self.placement.reloads += 1;
-            self.placement.spilled_bytes = self.run_bytes(0..self.placement.spilled);
-            self.start_reload(buffer_bytes);
-        }
-        Ok(self.reload.is_some())
-    }
-
-    #[inline(never)]
-    fn cancel_reload(&mut self) {
-        if self.reload.take().is_some() {
-            self.tables[self.placement.spilled - 1].shrink();
-        }
+    fn has_only_reserve(&mut self) -> bool {
+        self.shards.iter_mut().all(|table| table.bytes() == self.empty_table_bytes)
     }
 }
 
@@ -348,11 +326,11 @@ impl<H: JoinHasher, L: JoinLayout> Spillable for BuildSide<H, L> {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
         let target = self.pool.held().saturating_sub(bytes);
         self.cancel_reload();
-        // The filter goes last, since a byte of it spares far more rows than a byte of a table.
+        // The Bloom filter goes last, since a byte of it spares far more rows than a byte of a table.
         while self.pool.held() > target {
-            if self.tables.iter().all(|table| table.bytes() == self.empty_table_bytes) {
-                self.free_filter();
-                return self.partitions.narrow();
+            if self.has_only_reserve() {
+                self.free_bloom();
+                return self.partitions.get_mut().narrow();
             }
             self.evict_shard()?;
         }

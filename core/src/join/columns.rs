@@ -3,13 +3,13 @@
 use core::{mem, ops::Range};
 
 use super::{
-    kind::{JoinKind, Row},
+    kind::{Row, Rules},
     layout::{Answers, JoinLayout},
     router::{Entry, MASK_ROWS, Masks, Router, first_bits, set_bits},
     table::FixedBuildTable,
 };
 use crate::{
-    block::{Fixed, Frame, FrameBuffer},
+    block::{Fixed, Flagged, Frame, FrameBuffer},
     bytes::{array_at, column, column_mut},
     error::Result,
     map::{FixedTable, Prefetch},
@@ -27,7 +27,9 @@ pub struct RowColumns<'a, const KEY: usize, const VALUE: usize> {
     keys: &'a [[u8; KEY]],
     probe: &'a [[u8; VALUE]],
     build: &'a [[u8; VALUE]],
-    is_pair: &'a [bool],
+    has_probe: &'a [bool],
+    has_build: &'a [bool],
+    is_matched: &'a [bool],
 }
 
 impl<'a, const KEY: usize, const VALUE: usize> RowColumns<'a, KEY, VALUE> {
@@ -37,7 +39,7 @@ impl<'a, const KEY: usize, const VALUE: usize> RowColumns<'a, KEY, VALUE> {
         self.keys
     }
 
-    /// The probe rows' values.
+    /// The probe rows' values, and zeros where a build row is given alone.
     #[inline]
     pub fn probe(&self) -> &'a [[u8; VALUE]] {
         self.probe
@@ -49,10 +51,22 @@ impl<'a, const KEY: usize, const VALUE: usize> RowColumns<'a, KEY, VALUE> {
         self.build
     }
 
+    /// Whether each result has a probe row. In an inner join they all do.
+    #[inline]
+    pub fn has_probe(&self) -> &'a [bool] {
+        self.has_probe
+    }
+
     /// Whether each result has a build row. In an inner join they all do.
     #[inline]
     pub fn has_build(&self) -> &'a [bool] {
-        self.is_pair
+        self.has_build
+    }
+
+    /// [`Row::is_matched`] for each result.
+    #[inline]
+    pub fn is_matched(&self) -> &'a [bool] {
+        self.is_matched
     }
 }
 
@@ -61,13 +75,14 @@ pub(super) struct ColumnAnswers<const KEY: usize, const VALUE: usize> {
     keys: Page,
     probe: Page,
     build: Page,
-    /// Its length is the capacity of the queue.
-    is_pair: PoolVec<bool>,
+    /// Three columns, one after another: `has_probe`, `has_build` and `is_matched`.
+    flags: PoolVec<bool>,
+    capacity: usize,
     left: Range<usize>,
 }
 
 impl<const KEY: usize, const VALUE: usize> ColumnAnswers<KEY, VALUE> {
-    const ROW_BYTES: usize = KEY + 2 * VALUE + 1;
+    const ROW_BYTES: usize = KEY + 2 * VALUE + 3;
 
     fn capacity(sizing: &Sizing) -> usize {
         (sizing.block / Self::ROW_BYTES).clamp(1, Router::rows(sizing))
@@ -75,7 +90,7 @@ impl<const KEY: usize, const VALUE: usize> ColumnAnswers<KEY, VALUE> {
 
     #[inline(always)]
     pub(super) fn is_full(&self) -> bool {
-        self.left.end == self.is_pair.len()
+        self.left.end == self.capacity
     }
 
     /// Adds a result to a queue that is not full.
@@ -83,10 +98,12 @@ impl<const KEY: usize, const VALUE: usize> ColumnAnswers<KEY, VALUE> {
     pub(super) fn push_row(&mut self, row: Row<'_>) {
         let (number, count) = (self.left.end, self.left.end + 1);
         column_mut::<KEY>(&mut self.keys, count)[number] = array_at(row.key, 0);
-        column_mut::<VALUE>(&mut self.probe, count)[number] = array_at(row.probe, 0);
-        column_mut::<VALUE>(&mut self.build, count)[number] =
-            row.build.map_or([0; VALUE], |value| array_at(value, 0));
-        self.is_pair[number] = row.build.is_some();
+        let value = |value: Option<&[u8]>| value.map_or([0; VALUE], |value| array_at(value, 0));
+        column_mut::<VALUE>(&mut self.probe, count)[number] = value(row.probe);
+        column_mut::<VALUE>(&mut self.build, count)[number] = value(row.build);
+        self.flags[number] = row.probe.is_some();
+        self.flags[self.capacity + number] = row.build.is_some();
+        self.flags[2 * self.capacity + number] = row.is_matched;
         self.left.end = count;
     }
 
@@ -98,12 +115,14 @@ impl<const KEY: usize, const VALUE: usize> ColumnAnswers<KEY, VALUE> {
             keys: &column(&self.keys, end)[start..],
             probe: &column(&self.probe, end)[start..],
             build: &column(&self.build, end)[start..],
-            is_pair: &self.is_pair[start..end],
+            has_probe: &self.flags[start..end],
+            has_build: &self.flags[self.capacity..][start..end],
+            is_matched: &self.flags[2 * self.capacity..][start..end],
         })
     }
 }
 
-impl<const KEY: usize, const VALUE: usize> Answers<Fixed<KEY, VALUE>>
+impl<const KEY: usize, const VALUE: usize> Answers<Flagged<KEY, VALUE>>
     for ColumnAnswers<KEY, VALUE>
 {
     fn reserve(sizing: &Sizing) -> usize {
@@ -112,37 +131,39 @@ impl<const KEY: usize, const VALUE: usize> Answers<Fixed<KEY, VALUE>>
 
     fn grow(&mut self, pool: &Pool, sizing: &Sizing, request: Request) -> Result<()> {
         let capacity = Self::capacity(sizing);
-        if capacity > self.is_pair.len() {
+        if capacity > self.capacity {
             self.keys.grow(pool, capacity * KEY, request)?;
             self.probe.grow(pool, capacity * VALUE, request)?;
             self.build.grow(pool, capacity * VALUE, request)?;
-            self.is_pair = PoolVec::with_capacity(pool, capacity, request)?;
-            while self.is_pair.push(false).is_ok() {}
+            self.flags = PoolVec::with_capacity(pool, 3 * capacity, request)?;
+            while self.flags.push(false).is_ok() {}
+            self.capacity = capacity;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn is_empty(&self, _: &FrameBuffer<Fixed<KEY, VALUE>>) -> bool {
+    fn is_empty(&self, _: &FrameBuffer<Flagged<KEY, VALUE>>) -> bool {
         self.left.is_empty()
     }
 
     #[inline]
-    fn clear(&mut self, _: &mut FrameBuffer<Fixed<KEY, VALUE>>) {
+    fn clear(&mut self, _: &mut FrameBuffer<Flagged<KEY, VALUE>>) {
         self.left = 0..0;
     }
 
     #[inline(always)]
     fn push(
         &mut self,
-        _: &mut FrameBuffer<Fixed<KEY, VALUE>>,
+        _: &mut FrameBuffer<Flagged<KEY, VALUE>>,
         _: Entry,
         probe: Frame<'_>,
         build: Option<&[u8]>,
+        is_matched: bool,
     ) -> bool {
         let has_room = !self.is_full();
         if has_room {
-            self.push_row(Row::new(probe, build));
+            self.push_row(Row::of_probe(probe, build, is_matched));
         }
         has_room
     }
@@ -150,17 +171,19 @@ impl<const KEY: usize, const VALUE: usize> Answers<Fixed<KEY, VALUE>>
     #[inline(always)]
     fn pop<'a>(
         &'a mut self,
-        _: &'a mut FrameBuffer<Fixed<KEY, VALUE>>,
-        _: &'a FrameBuffer<Fixed<KEY, VALUE>>,
+        _: &'a mut FrameBuffer<Flagged<KEY, VALUE>>,
+        _: &'a FrameBuffer<Flagged<KEY, VALUE>>,
     ) -> Option<Row<'a>> {
         let number = self.left.next()?;
         let value = |column: &'a [u8]| &column[number * VALUE..][..VALUE];
-        let build = self.is_pair[number].then(|| value(&self.build));
-        Some(Row { key: &self.keys[number * KEY..][..KEY], probe: value(&self.probe), build })
+        let probe = Frame::new(&self.keys[number * KEY..][..KEY], value(&self.probe));
+        let build = self.flags[self.capacity + number].then(|| value(&self.build));
+        Some(Row::of_probe(probe, build, self.flags[2 * self.capacity + number]))
     }
 }
 
 impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
+    type Rows = Flagged<KEY, VALUE>;
     type Table = FixedBuildTable<KEY, VALUE>;
     type Answers = ColumnAnswers<KEY, VALUE>;
 
@@ -170,14 +193,17 @@ impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
         answers: &mut Self::Answers,
         tables: &[Self::Table],
         entries: &[Entry],
-        rows: &FrameBuffer<Self>,
-        kind: JoinKind,
+        rows: &FrameBuffer<Self::Rows>,
+        rules: Rules,
     ) -> usize {
         if tables.iter().any(|table| !table.later_values.is_empty()) {
             return 0;
         }
-        let entries = &entries[..entries.len().min(answers.is_pair.len())];
-        let (is_pair, rows) = (&mut answers.is_pair[..entries.len()], rows.bytes());
+        let entries = &entries[..entries.len().min(answers.capacity)];
+        // Without the first row's flag, each row's key is at its entry's offset.
+        let rows = rows.bytes().get(1..).unwrap_or_default();
+        let (has_probe, flags) = answers.flags.split_at_mut(answers.capacity);
+        let (has_build, is_matched) = flags.split_at_mut(answers.capacity);
         let keys = column_mut::<KEY>(&mut answers.keys, entries.len());
         let probe = column_mut::<VALUE>(&mut answers.probe, entries.len());
         let build = column_mut::<VALUE>(&mut answers.build, entries.len());
@@ -193,19 +219,22 @@ impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
         };
 
         let all_if = |is_set| if is_set { u64::MAX } else { 0 };
-        let gives_matched = all_if(kind.gives_pairs() || kind.gives_alone(true));
-        let (gives_unmatched, pairs) =
-            (all_if(kind.gives_alone(false)), all_if(kind.gives_pairs()));
+        let gives_matched = all_if(rules.gives_pairs || rules.probe.gives(true));
+        let gives_unmatched = all_if(rules.probe.gives(false));
         let mut len = 0;
         for (start, matched) in (0..entries.len()).step_by(MASK_ROWS).zip(matched) {
             let unmatched = !matched & first_bits(entries.len() - start);
             for bit in set_bits(matched & gives_matched | unmatched & gives_unmatched) {
                 let row = &rows[entries[start + bit].offset as usize..][..KEY + VALUE];
                 (keys[len], probe[len]) = (array_at(row, 0), array_at(row, KEY));
-                (build[len], is_pair[len]) =
-                    (build[start + bit], (matched & pairs) >> bit & 1 == 1);
+                (build[len], is_matched[len]) = (build[start + bit], matched >> bit & 1 == 1);
                 len += 1;
             }
+        }
+        has_probe[..len].fill(true);
+        match rules.gives_pairs {
+            true => has_build[..len].copy_from_slice(&is_matched[..len]),
+            false => has_build[..len].fill(false),
         }
         answers.left = 0..len;
         entries.len()

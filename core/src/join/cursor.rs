@@ -19,7 +19,7 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     ///
     /// Read the cursor to its end, since it takes rows only as it is read. If it is dropped sooner
     /// the answer can no longer be whole, so every later cursor of this probe fails with
-    /// [`Error::Abandoned`]. Siblings are not affected.
+    /// [`Error::Abandoned`]. A [sibling](Self::sibling) of this probe is not affected.
     pub fn matches<I, K, V>(&mut self, rows: I) -> Matches<'_, I::IntoIter, H, L>
     where
         I: IntoIterator<Item = (K, V)>,
@@ -47,7 +47,8 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
         self.is_in_batch = true;
     }
 
-    /// Ends this probe's input, and gives the results that have had to wait.
+    /// Ends this probe's input, and gives the results that have had to wait: those of deferred rows,
+    /// and the build rows that have no match.
     ///
     /// # Errors
     ///
@@ -71,6 +72,11 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
 fn until_ready(mut advance: impl FnMut(&mut Budget) -> Result<Step>) -> Result<()> {
     while advance(&mut Budget::new(4 * STEP_BYTES))? != Step::Ready {}
     Ok(())
+}
+
+/// The outcome of a step, for which waiting for a sibling is not an error.
+fn or_waiting(outcome: Result<Step>) -> Result<Step> {
+    if outcome == Err(Error::WouldBlock) { Ok(Step::Waiting) } else { outcome }
 }
 
 /// What a batch of probe rows comes to.
@@ -114,14 +120,14 @@ where
         })
     }
 
-    /// Works until a result or the end is ready, or about `bytes` have been processed. A join never
-    /// waits for a sibling, so it has no use for the waker.
+    /// Works until a result or the end is ready, or about `bytes` have been processed. If it must
+    /// wait for a [sibling](crate::Join::sibling), `waker` is woken when it can go on.
     ///
     /// # Errors
     ///
     /// As [`next_answer`](Self::next_answer).
-    pub fn step(&mut self, bytes: usize, _waker: &Waker) -> Result<Step> {
-        self.advance(&mut Budget::new(bytes))
+    pub fn step(&mut self, bytes: usize, waker: &Waker) -> Result<Step> {
+        or_waiting(self.advance(&mut Budget::new(bytes), Some(waker)))
     }
 
     /// Waits until a result or the end is ready, and yields to other tasks after each step.
@@ -138,15 +144,15 @@ where
         self.probe.usage()
     }
 
-    fn advance(&mut self, budget: &mut Budget) -> Result<Step> {
-        self.input.advance(self.probe, budget)
+    fn advance(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step> {
+        self.input.advance(self.probe, budget, waker)
     }
 
     /// The batch at its next result or, at the end, the deferred rows that have not been reported.
     #[inline(always)]
     pub(super) fn seek(&mut self) -> Result<Result<&mut Batch<L>, u64>> {
         if !self.probe.batch.seek() {
-            until_ready(|budget| self.advance(budget))?;
+            until_ready(|budget| self.advance(budget, None))?;
             if !self.probe.is_in_batch {
                 return Ok(Err(mem::take(&mut self.probe.batch.deferred)));
             }
@@ -180,20 +186,22 @@ where
     ///   iterator, and the next call goes on with the others.
     /// - The pool may refuse room for a row that is far longer than any before it. The next call
     ///   tries that row again.
+    /// - [`Error::WouldBlock`] says that a [sibling](crate::Join::sibling) has yet to end its input.
+    ///   [`ready`](Self::ready) waits for that.
     /// - Any other error, such as a failure of the store, is returned by every later call too.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         Ok(self.seek()?.and_then(Batch::take))
     }
 
-    /// Works until a result or the end is ready, or about `bytes` have been processed. A join never
-    /// waits for a sibling, so it has no use for the waker.
+    /// Works until a result or the end is ready, or about `bytes` have been processed. If it must
+    /// wait for a [sibling](crate::Join::sibling), `waker` is woken when it can go on.
     ///
     /// # Errors
     ///
     /// As [`next_row`](Self::next_row).
-    pub fn step(&mut self, bytes: usize, _waker: &Waker) -> Result<Step> {
-        self.advance(&mut Budget::new(bytes))
+    pub fn step(&mut self, bytes: usize, waker: &Waker) -> Result<Step> {
+        or_waiting(self.advance(&mut Budget::new(bytes), Some(waker)))
     }
 
     /// Waits until a result or the end is ready, and yields to other tasks after each step.
@@ -210,23 +218,23 @@ where
         self.remaining.usage()
     }
 
-    fn advance(&mut self, budget: &mut Budget) -> Result<Step> {
+    fn advance(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step> {
         if let (Some(input), Stage::Joining(probe)) = (&mut self.input, &mut self.remaining.0) {
-            let step = input.advance(probe, budget)?;
+            let step = input.advance(probe, budget, waker)?;
             if probe.is_in_batch {
                 return Ok(step);
             }
             probe.close();
             self.input = None;
         }
-        self.remaining.advance(budget)
+        self.remaining.advance(budget, waker)
     }
 
     /// The batch at its next result, or `None` at the end.
     #[inline(always)]
     pub(super) fn seek(&mut self) -> Result<Option<&mut Batch<L>>> {
         if !self.remaining.batch().is_some_and(Batch::seek) {
-            until_ready(|budget| self.advance(budget))?;
+            until_ready(|budget| self.advance(budget, None))?;
         }
         Ok(self.remaining.batch())
     }
@@ -249,20 +257,21 @@ impl<H: JoinHasher, L: JoinLayout> Remaining<H, L> {
     ///
     /// # Errors
     ///
-    /// A failure of the store, which every later call returns too.
+    /// [`Error::WouldBlock`] until every [sibling](crate::Join::sibling) has ended its input. A failure
+    /// of the store, the filter or a sibling is returned by every later call too.
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         Ok(self.seek()?.and_then(Batch::take))
     }
 
-    /// Works until a result or the end is ready, or about `bytes` have been processed. A join never
-    /// waits for a sibling, so it has no use for the waker.
+    /// Works until a result or the end is ready, or about `bytes` have been processed. If it must
+    /// wait for a [sibling](crate::Join::sibling), `waker` is woken when it can go on.
     ///
     /// # Errors
     ///
     /// As [`next_row`](Self::next_row).
-    pub fn step(&mut self, bytes: usize, _waker: &Waker) -> Result<Step> {
-        self.advance(&mut Budget::new(bytes))
+    pub fn step(&mut self, bytes: usize, waker: &Waker) -> Result<Step> {
+        or_waiting(self.advance(&mut Budget::new(bytes), Some(waker)))
     }
 
     /// Waits until a result or the end is ready, and yields to other tasks after each step.
@@ -282,14 +291,14 @@ impl<H: JoinHasher, L: JoinLayout> Remaining<H, L> {
         }
     }
 
-    fn advance(&mut self, budget: &mut Budget) -> Result<Step> {
+    fn advance(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step> {
         while let Stage::Joining(probe) = &mut self.0
             && !probe.batch.seek()
         {
             if budget.is_spent() {
                 return Ok(Step::Working);
             }
-            if !probe.call(|deferred, batch| deferred.join_deferred(batch, budget))? {
+            if !probe.call(|deferred, batch| deferred.join_deferred(batch, budget, waker))? {
                 self.0 = Stage::Ended(Usage { used: 0, spillable: 0, ..probe.usage() });
             }
         }
@@ -305,7 +314,7 @@ impl<H: JoinHasher, L: JoinLayout> Remaining<H, L> {
     #[inline(always)]
     pub(super) fn seek(&mut self) -> Result<Option<&mut Batch<L>>> {
         if !self.batch().is_some_and(Batch::seek) {
-            until_ready(|budget| self.advance(budget))?;
+            until_ready(|budget| self.advance(budget, None))?;
         }
         Ok(self.batch())
     }

@@ -1,85 +1,71 @@
-//! A Bloom filter of the keys of spilled shards. A probe row that it rules out is not deferred.
-//!
-//! A key has three bits of one word, so a test is one cache miss. The words are in the order of the
-//! partitions, so filling the filter from one run after another stays in cache.
+//! The user's filter on pairs, and what it is shown.
+
+use core::{iter::FusedIterator, ops::Range};
 
 use crate::{
-    cpu::prefetch,
-    memory::{Page, Pool, Request},
-    partition::first_level_partition,
+    error::{Error, Result},
+    memory::{Pool, Shared},
 };
 
-/// With these, about 1 absent key in 100 passes.
-const MOST_BITS_PER_KEY: u64 = 16;
-/// With these, about 1 in 6 does.
-const LEAST_BITS_PER_KEY: u64 = 4;
-const CACHED_BYTES: usize = 512 << 10;
-
-#[derive(Default)]
-pub(super) struct KeyFilter {
-    words: Page,
-    /// The words that a filter of all shards would have. Keys beyond its own words always pass.
-    all_words: usize,
+/// A probe row and a build row with equal keys, as a [filter](crate::JoinBuilder::filter) sees them.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Pair<'a> {
+    /// The key of both.
+    pub key: &'a [u8],
+    /// The probe row's value.
+    pub probe: &'a [u8],
+    /// The build row's value.
+    pub build: &'a [u8],
 }
 
-impl KeyFilter {
-    /// An empty filter for the first `covered` of `shards`, which have `keys`, if a useful one fits
-    /// in `room` and the pool grants it.
+/// The pairs that a [batch filter](crate::JoinBuilder::batch_filter) is asked about.
+#[derive(Clone)]
+pub struct Pairs<'a> {
+    left: Range<usize>,
+    pair_at: &'a dyn Fn(usize) -> Pair<'a>,
+}
+
+impl<'a> Iterator for Pairs<'a> {
+    type Item = Pair<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Pair<'a>> {
+        self.left.next().map(self.pair_at)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.left.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Pairs<'_> {}
+impl FusedIterator for Pairs<'_> {}
+
+opaque_debug!(Pairs<'a>);
+
+type Test = dyn Fn(Pairs<'_>, &mut [bool]) -> Result<(), u32> + Send + Sync;
+
+/// A filter of any type. It is called once for a batch, so a join need not be generic over it.
+pub(super) struct Filter(Shared<Test>);
+
+impl Filter {
     pub(super) fn new(
         pool: &Pool,
-        room: usize,
-        keys: u64,
-        covered: usize,
-        shards: usize,
-    ) -> Option<Self> {
-        let most_words = (room / 8).min(u32::MAX as usize / 8 / shards) as u64;
-        let each = (keys * MOST_BITS_PER_KEY / 64 + 1).min(most_words) as usize / covered;
-        if (each * covered) as u64 <= keys * LEAST_BITS_PER_KEY / 64 {
-            return None;
-        }
-        let words = Page::new(pool, each * covered * 8, Request::Optional).ok()?;
-        Some(Self { words, all_words: each * shards })
+        test: impl Fn(Pairs<'_>, &mut [bool]) -> Result<(), u32> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Ok(Self(Shared::new(test, pool)?.project(|test| test as &Test)))
     }
 
-    /// Whether it has the keys of the first `covered` of `shards`.
-    pub(super) fn covers(&self, covered: usize, shards: usize) -> bool {
-        !self.is_empty() && self.words.len() / 8 >= self.all_words / shards * covered
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.words.is_empty()
-    }
-
-    /// The number of the word of `hash`, and its bits there.
-    #[inline(always)]
-    fn place(&self, hash: u64) -> (usize, u64) {
-        let mixed = hash.wrapping_mul(0xd6e8_feb8_6659_fd93);
-        let bits = 1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63);
-        (first_level_partition(hash, self.all_words), bits)
-    }
-
-    #[inline(always)]
-    pub(super) fn insert(&mut self, hash: u64) {
-        let (number, bits) = self.place(hash);
-        if let Some(word) = self.words.view_mut::<u64>().get_mut(number) {
-            *word |= bits;
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn prefetch(&self, hash: u64) {
-        let words = self.words.view::<u64>();
-        prefetch(words.as_ptr().wrapping_add(self.place(hash).0.min(words.len())));
-    }
-
-    pub(super) fn fits_in_cache(&self) -> bool {
-        self.words.len() <= CACHED_BYTES
-    }
-
-    #[inline(always)]
-    pub(super) fn may_contain(&self, hash: u64) -> bool {
-        let (number, bits) = self.place(hash);
-        let word = self.words.view::<u64>().get(number);
-        word.unwrap_or(&u64::MAX) & bits == bits
+    /// Sets each of `matches` to whether the pair of that number passes.
+    pub(super) fn apply<'a>(
+        &self,
+        pair_at: &'a dyn Fn(usize) -> Pair<'a>,
+        matches: &mut [bool],
+    ) -> Result<()> {
+        let pairs = Pairs { left: 0..matches.len(), pair_at };
+        (self.0)(pairs, matches).map_err(|code| Error::FilterFailed { code })
     }
 }
+
+opaque_debug!(Filter);

@@ -1,8 +1,8 @@
 //! The caller's probe rows, on their way into the batch.
 
-use core::iter::Fuse;
+use core::{iter::Fuse, task::Waker};
 
-use super::{build::JoinHasher, layout::JoinLayout, probe::Probe};
+use super::{build::JoinHasher, kind::Keeps, layout::JoinLayout, probe::Probe};
 use crate::{
     block::Frame,
     error::{Error, Result},
@@ -31,6 +31,7 @@ impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
         &mut self,
         probe: &mut Probe<H, L>,
         budget: &mut Budget,
+        waker: Option<&Waker>,
     ) -> Result<Step> {
         if self.is_taking_rows {
             return probe.call(|_, _| Err(Error::Poisoned));
@@ -45,7 +46,8 @@ impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
                 self.is_taking_rows = false;
                 taken?;
             }
-            probe.is_in_batch = probe.call(|rows, batch| rows.answer_or_defer(batch, budget))?;
+            probe.is_in_batch =
+                probe.call(|rows, batch| rows.answer_or_defer(batch, budget, waker))?;
             if !probe.is_in_batch {
                 break;
             }
@@ -61,7 +63,7 @@ impl<I: Iterator<Item = (K, V)>, K: AsRef<[u8]>, V: AsRef<[u8]>> Input<I> {
         probe.add_load(if probe.batch.deferred > 0 { bytes } else { bytes / TAKEN_BYTES_PER_LOAD });
         if self.unusual.is_none() {
             let count;
-            (count, self.unusual) = probe.batch.take_rows(&mut self.rows, true);
+            (count, self.unusual) = probe.batch.take_rows(&mut self.rows, Keeps::Values);
             if count > 0 {
                 return Ok(());
             }

@@ -1,21 +1,19 @@
-//! The join while it takes its build side, and its options.
+//! The join while it takes its build side.
 
-use core::{fmt, marker::PhantomData};
+use core::fmt;
 
 use super::{
-    batch::{is_usual, stored},
-    build::{BuildSide, JoinHasher, SharedJoin, shard_count},
+    batch::{Batch, is_usual, stored},
+    build::{JoinHasher, SharedJoin, Tally},
     cursor::Joined,
-    kind::JoinKind,
     layout::JoinLayout,
     probe::Probe,
 };
 use crate::{
-    block::{Fixed, Frame, Spill, Variable},
-    error::{BatchError, Failure, Result, check_width},
+    block::{Fixed, Frame, Variable},
+    error::{BatchError, Error, Failure, Result, check_width},
     map::DefaultHasher,
-    memory::{Pool, Shared, Usage, sync::AtomicUsize},
-    operator::{Operator, Sizing},
+    memory::Usage,
     partition::first_level_partition,
 };
 
@@ -29,14 +27,14 @@ const ROW_OVERHEAD: usize = 16;
 /// The probe rows of that part are *deferred*: they follow it there, and are answered at the end, in
 /// no particular order. Either way a probe row meets its key's build values in the order in which
 /// they were pushed, and one key may have more values than memory holds. Make the smaller input the
-/// build side.
+/// build side: every [kind](crate::JoinKind) of join exists for either side.
 ///
 /// ```
 /// use spillmap::{Join, JoinKind};
 ///
 /// let pool = spillmap_std::pool(1 << 20)?;
 /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
-/// let mut join = Join::new(&pool, &spill, JoinKind::Outer)?;
+/// let mut join = Join::new(&pool, &spill, JoinKind::ProbeOuter)?;
 /// join.push_batch([("pear", "green"), ("pear", "ripe"), ("plum", "blue")])?;
 ///
 /// let mut joined = join.probe([("pear", "3"), ("fig", "8")])?;
@@ -52,36 +50,12 @@ const ROW_OVERHEAD: usize = 16;
 pub struct Join<H: JoinHasher = DefaultHasher, L: JoinLayout = Variable> {
     /// The first probe. Its reserve is taken at the start, and grows ahead of the build side's rows
     /// and blocks, so that the join can always finish.
-    probe: Probe<H, L>,
-}
-
-impl Join {
-    /// An empty join with the default options.
-    ///
-    /// # Errors
-    ///
-    /// As [`JoinBuilder::build`].
-    pub fn new(pool: &Pool, spill: &Spill, kind: JoinKind) -> Result<Self> {
-        Self::builder(pool, spill, kind).build()
-    }
-
-    /// Starts the options of a join in `pool`.
-    pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill, kind: JoinKind) -> JoinBuilder<'a> {
-        let hasher = DefaultHasher::of(pool);
-        JoinBuilder {
-            pool,
-            spill,
-            kind,
-            hasher,
-            max_record: None,
-            name: "join",
-            layout: PhantomData,
-        }
-    }
+    pub(super) probe: Probe<H, L>,
+    pub(super) tally: Tally,
 }
 
 impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
-    /// Adds a row to the build side. Semi and anti joins keep only its key.
+    /// Adds a row to the build side. If no result and no filter can have its value, only its key is kept.
     ///
     /// # Errors
     ///
@@ -96,12 +70,12 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
             let admitted = self.probe.admit(row);
             self.probe.join.build.feed(|_| admitted.map_err(Failure::Refusal))?;
         }
-        let SharedJoin { build, hasher, shards, kind, .. } = &*self.probe.join;
-        let row = stored::<L>(row, kind.gives_pairs());
+        let SharedJoin { build, hasher, shards, rules, .. } = &*self.probe.join;
+        let row = stored::<L>(row, rules.keeps);
         build.call(|build| {
             let hash = hasher.hash(key);
-            build.rows += 1;
-            build.push(hash, first_level_partition(hash, *shards), row)
+            self.tally.rows += 1;
+            build.push(hash, first_level_partition(hash, *shards), row, &mut self.tally)
         })?;
         self.add_load(row.record_bytes() + ROW_OVERHEAD);
         Ok(())
@@ -118,18 +92,27 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ) -> Result<(), BatchError> {
         let (mut rows, mut applied) = (rows.into_iter().fuse(), 0);
         loop {
-            let (join, batch) = (&self.probe.join, &mut self.probe.batch);
-            // Rows are taken inside the cell, so that a panic, which loses some, poisons it.
-            let pushed = join.build.call(|build| {
-                let (count, unusual) = batch.take_rows(&mut rows, join.kind.gives_pairs());
-                let (batch, bytes) = (&mut **batch, count * ROW_OVERHEAD);
-                let bytes = bytes + batch.probe.frames().len();
-                build.rows += count as u64;
-                build.push_all(batch.probe.frames_mut(), &mut batch.router)?;
-                Ok((count, bytes, unusual))
-            });
+            let Probe { join, deferred, batch, has_siblings, .. } = &mut self.probe;
+            // Rows are taken inside a cell, so that a panic, which loses some, poisons it.
+            let mut take_rows = |batch: &mut Batch<L>| {
+                let (count, unusual) = batch.take_rows(&mut rows, join.rules.keeps);
+                (count, count * ROW_OVERHEAD + batch.probe.frames().len(), unusual)
+            };
+            let (batch, tally) = (&mut **batch, &mut self.tally);
+            let pushed = match has_siblings {
+                true => deferred.call(|_| {
+                    let taken = take_rows(batch);
+                    join.push_beside_siblings(batch, tally).map(|()| taken)
+                }),
+                false => join.build.call(|build| {
+                    let taken = take_rows(batch);
+                    build.push_all(batch.probe.frames_mut(), &mut batch.router, tally)?;
+                    Ok(taken)
+                }),
+            };
             let (count, bytes, unusual) = pushed.map_err(|error| BatchError { applied, error })?;
             applied += count;
+            self.tally.rows += count as u64;
             self.add_load(bytes);
             match unusual {
                 Some((key, value)) => {
@@ -179,7 +162,19 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ///
     /// A failure of the store.
     pub fn finish(mut self) -> Result<Probe<H, L>> {
-        self.probe.keys_unique = self.probe.join.build.call(|build| build.end())?;
+        let Self { probe, tally } = &mut self;
+        probe.join.build.call(|build| {
+            build.add(*tally);
+            if probe.has_siblings { Ok(()) } else { build.end() }
+        })?;
+        probe.call(|own, _| {
+            own.builder.iter_mut().for_each(|builder| builder.arrive());
+            // The last sibling to arrive ends the build side, and the others wait when they probe.
+            own.wait_for_builders(None).or_else(|error| match error {
+                Error::WouldBlock => Ok(()),
+                _ => Err(error),
+            })
+        })?;
         Ok(self.probe)
     }
 }
@@ -205,110 +200,5 @@ impl<H: JoinHasher, const KEY: usize, const VALUE: usize> Join<H, Fixed<KEY, VAL
 impl<H: JoinHasher, L: JoinLayout> fmt::Debug for Join<H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Join").field(&self.probe.join.build).finish()
-    }
-}
-
-/// The options of a [`Join`].
-#[derive(Debug)]
-#[must_use]
-pub struct JoinBuilder<'a, H = DefaultHasher, L = Variable> {
-    pool: &'a Pool,
-    spill: &'a Spill,
-    kind: JoinKind,
-    hasher: H,
-    max_record: Option<usize>,
-    name: &'static str,
-    layout: PhantomData<L>,
-}
-
-impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
-    /// The longest key and value together, on either side. Each probe reserves twice this at once,
-    /// so no row is refused for lack of memory. The default is 1/64 of the limit, and at most 1 MiB,
-    /// and is reserved only as long rows come. A fixed-width join ignores it.
-    pub fn max_record_bytes(self, bytes: usize) -> Self {
-        Self { max_record: Some(bytes), ..self }
-    }
-
-    /// What the build side and each probe are called in [`Pool::usage`] and in errors. The
-    /// default is `"join"`.
-    pub fn name(self, name: &'static str) -> Self {
-        Self { name, ..self }
-    }
-
-    /// The hash function. The default is [`DefaultHasher`], with the pool's seed.
-    pub fn hasher<G: JoinHasher>(self, hasher: G) -> JoinBuilder<'a, G, L> {
-        let Self { pool, spill, kind, max_record, name, layout, .. } = self;
-        JoinBuilder { pool, spill, kind, hasher, max_record, name, layout }
-    }
-
-    /// Chooses the [`Fixed`] layout: on both sides every key has `KEY` bytes, from 1 to 32, and every
-    /// value has `VALUE` bytes. Rows can then come and go as columns, which is several times faster.
-    ///
-    /// ```
-    /// use spillmap::{Join, JoinKind};
-    ///
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
-    /// let mut join = Join::builder(&pool, &spill, JoinKind::Inner).fixed_width::<4, 1>().build()?;
-    /// join.push_columns(&[7, 8].map(u32::to_le_bytes), &[*b"a", *b"b"])?;
-    ///
-    /// let (keys, values) = ([8, 9, 7].map(u32::to_le_bytes), [*b"x", *b"y", *b"z"]);
-    /// let mut joined = join.probe(keys.iter().zip(&values))?;
-    /// let rows = joined.next_columns()?.unwrap();
-    /// assert_eq!((rows.probe().as_flattened(), rows.build().as_flattened()), (&b"xz"[..], &b"ba"[..]));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn fixed_width<const KEY: usize, const VALUE: usize>(
-        self,
-    ) -> JoinBuilder<'a, H, Fixed<KEY, VALUE>> {
-        let Self { pool, spill, kind, hasher, max_record, name, .. } = self;
-        JoinBuilder { pool, spill, kind, hasher, max_record, name, layout: PhantomData }
-    }
-
-    /// Makes the join, with all the memory that it and its first probe need in order to finish.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::BadOption`](crate::Error::BadOption),
-    /// [`Error::PoolTooSmall`](crate::Error::PoolTooSmall), or the pool's refusal of the reserve.
-    pub fn build(self) -> Result<Join<H, L>> {
-        let reserve = |sizing: &Sizing| {
-            let parts = [BuildSide::<H, L>::reserve(sizing), Probe::<H, L>::reserve(sizing)];
-            size_of::<SharedJoin<H, L>>() + parts[0] + parts[1]
-        };
-        let max_record = L::WIDTHS.map(|(key, value)| key + value).or(self.max_record);
-        let sizing = Sizing::admit(self.pool, self.spill, max_record, reserve)?;
-        Ok(Join { probe: Probe::new(self.build_side(&sizing)?, &sizing)? })
-    }
-
-    #[inline(never)] // So that its large frame has left the stack before the probe is made.
-    fn build_side(self, sizing: &Sizing) -> Result<Shared<SharedJoin<H, L>>> {
-        let Self { pool, spill, kind, ref hasher, name, .. } = self;
-        let build = Operator::new(pool, name, BuildSide::<H, L>::reserve(sizing), |own| {
-            BuildSide::new(own, spill, sizing, kind, hasher.clone())
-        })?;
-        self.share(build, sizing)
-    }
-
-    #[inline(never)] // Keeps its copies off the stack while the build side is made.
-    fn share(
-        self,
-        build: Operator<BuildSide<H, L>>,
-        sizing: &Sizing,
-    ) -> Result<Shared<SharedJoin<H, L>>> {
-        let Self { pool, spill, kind, hasher, name, .. } = self;
-        let (shards, open_probes, spill) =
-            (shard_count(sizing), AtomicUsize::new(0), spill.clone());
-        let join = SharedJoin {
-            build,
-            kind,
-            hasher,
-            shards,
-            name,
-            open_probes,
-            pool: pool.clone(),
-            spill,
-        };
-        Shared::new(join, pool)
     }
 }

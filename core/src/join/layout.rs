@@ -1,22 +1,23 @@
 //! What a join does differently for each row layout: its table, and how a lookup's results are kept.
 
 use super::{
-    kind::{JoinKind, Row},
+    kind::{Row, Rules},
     router::Entry,
-    table::BuildTable,
+    table::{BuildTable, RowTable},
 };
 use crate::{
-    block::{Frame, FrameBuffer, Layout, Variable},
+    block::{FlagLayout, Frame, FrameBuffer, Layout, Variable},
     bytes::array_at,
     error::Result,
-    map::Table,
     memory::{Pool, Request},
     operator::{STEP_BYTES, Sizing},
 };
 
 pub(super) trait JoinLayout: Layout + Sized {
-    type Table: BuildTable<Self>;
-    type Answers: Answers<Self>;
+    /// How rows lie in buffers and runs. Each has a flag, which says that it is settled.
+    type Rows: FlagLayout;
+    type Table: BuildTable<Self::Rows>;
+    type Answers: Answers<Self::Rows>;
 
     /// Answers some of the first `entries` faster than one result at a time, and returns how many.
     #[inline(always)]
@@ -24,8 +25,8 @@ pub(super) trait JoinLayout: Layout + Sized {
         _answers: &mut Self::Answers,
         _tables: &[Self::Table],
         _entries: &[Entry],
-        _rows: &FrameBuffer<Self>,
-        _kind: JoinKind,
+        _rows: &FrameBuffer<Self::Rows>,
+        _rules: Rules,
     ) -> usize {
         0
     }
@@ -55,6 +56,7 @@ pub(super) trait Answers<L>: Default + Send + Sync + Unpin {
         entry: Entry,
         probe: Frame<'_>,
         build: Option<&[u8]>,
+        is_matched: bool,
     ) -> bool;
 
     fn pop<'a>(
@@ -65,13 +67,15 @@ pub(super) trait Answers<L>: Default + Send + Sync + Unpin {
 }
 
 impl JoinLayout for Variable {
-    type Table = Table;
+    type Rows = Self;
+    type Table = RowTable;
     type Answers = FrameAnswers;
 }
 
 /// Results as frames in the lent buffer, so that a probe reserves room for two long rows, not three.
 ///
 /// A frame's value is the build row's. Its key is twice the probe row's offset, plus 1 for a pair.
+/// Its flag says whether the row is matched.
 #[derive(Default)]
 pub(super) struct FrameAnswers;
 
@@ -93,9 +97,11 @@ impl Answers<Variable> for FrameAnswers {
         entry: Entry,
         _: Frame<'_>,
         build: Option<&[u8]>,
+        is_matched: bool,
     ) -> bool {
         let key = (entry.offset << 1 | u32::from(build.is_some())).to_ne_bytes();
-        lent.len() < STEP_BYTES && lent.push(Frame::new(&key, build.unwrap_or_default()))
+        let answer = Frame { key: &key, value: build.unwrap_or_default(), is_state: is_matched };
+        lent.len() < STEP_BYTES && lent.push(answer)
     }
 
     #[inline(always)]
@@ -106,6 +112,7 @@ impl Answers<Variable> for FrameAnswers {
     ) -> Option<Row<'a>> {
         let answer = lent.pop()?;
         let key = u32::from_ne_bytes(array_at(answer.key, 0));
-        Some(Row::new(rows.at(key as usize >> 1)?.0, (key & 1 == 1).then_some(answer.value)))
+        let build = (key & 1 == 1).then_some(answer.value);
+        Some(Row::of_probe(rows.at(key as usize >> 1)?.0, build, answer.is_state))
     }
 }

@@ -74,25 +74,37 @@
 #![expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 
 mod batch;
+mod bloom;
 mod build;
+mod builder;
+mod candidates;
 mod column_cursor;
 mod columns;
 mod cursor;
 mod deferred;
 mod filter;
+mod finish;
 mod input;
 #[allow(clippy::module_inception)]
 mod join;
 mod kind;
 mod layout;
+mod lookup;
+mod marks;
+mod nested_loop;
 mod probe;
+mod reload;
 mod router;
+mod shards;
+mod siblings;
 mod table;
 
 pub use build::JoinHasher;
+pub use builder::JoinBuilder;
 pub use column_cursor::ColumnAnswer;
 pub use columns::RowColumns;
 pub use cursor::{Answer, Joined, Matches, Remaining};
-pub use join::{Join, JoinBuilder};
+pub use filter::{Pair, Pairs};
+pub use join::Join;
 pub use kind::{JoinKind, Row};
 pub use probe::Probe;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     block::{Frame, Variable},
-    error::{Error, Failure, Result, check_record},
+    error::{Error, Failure, Result, check_record, require},
     map::DefaultHasher,
     memory::{Boxed, Request, Shared, Usage, sync::Ordering},
     operator::{Operator, Sizing, Spillable},
@@ -64,7 +64,7 @@ use crate::{
 #[must_use = "deferred rows are answered only by `finish`"]
 pub struct Probe<H: JoinHasher = DefaultHasher, L: JoinLayout = Variable> {
     pub(super) join: Shared<SharedJoin<H, L>>,
-    deferred: Operator<DeferredRows<H, L>>,
+    pub(super) deferred: Operator<DeferredRows<H, L>>,
     pub(super) batch: Boxed<Batch<L>>,
     /// The bytes of rows that the reserve is sized for.
     load: usize,
@@ -72,7 +72,8 @@ pub struct Probe<H: JoinHasher = DefaultHasher, L: JoinLayout = Variable> {
     is_open: bool,
     /// Whether the last `Matches` has yet to reach its end.
     pub(super) is_in_batch: bool,
-    pub(super) keys_unique: Option<bool>,
+    /// Whether it finishes together with others.
+    pub(super) has_siblings: bool,
 }
 
 impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
@@ -87,32 +88,35 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
         let mut batch = None;
         let deferred = Operator::new(&join.pool, join.name, Self::reserve(sizing), |own| {
             batch = None;
-            let new_batch = Batch::new(own, sizing, join.kind)?;
+            let new_batch = Batch::new(own, sizing, join.rules)?;
             DeferredRows::new(own, &join, sizing).inspect(|_| batch = Some(new_batch))
         })?;
         let batch = batch.ok_or(Error::Poisoned)?;
         join.open_probes.fetch_add(1, Ordering::Relaxed);
-        let (is_open, is_in_batch, keys_unique) = (true, false, None);
-        Ok(Self { join, deferred, batch, load: 0, is_open, is_in_batch, keys_unique })
+        let (is_open, is_in_batch, has_siblings) = (true, false, false);
+        Ok(Self { join, deferred, batch, load: 0, is_open, is_in_batch, has_siblings })
     }
 
-    /// Whether no key was pushed twice. `None` if the build side was spilled before that was known.
+    /// Whether no key was pushed twice. `None` if the build side was spilled before that was known,
+    /// or if a sibling still builds.
     pub fn keys_unique(&self) -> Option<bool> {
-        self.keys_unique
+        self.join.build.read(|build| Ok(build.keys_unique())).ok()?
     }
 
-    /// Another probe of the same build side, for another thread.
+    /// Another probe of the same build side, which never waits for this one.
     ///
-    /// Siblings never wait for each other to finish, and each answers only its own rows. The build
-    /// side is freed with the last of them.
+    /// Each answers only its own rows, and reads the spilled part of the build side for itself. The
+    /// build side is freed with the last of them. For probes that finish together, and read it once,
+    /// use [`Join::sibling`](crate::Join::sibling).
     ///
     /// # Errors
     ///
-    /// The pool's refusal of the sibling's reserve.
+    /// The pool's refusal of the sibling's reserve. [`Error::BadOption`] where probes must finish
+    /// together: if the join gives build rows alone, or has siblings of its own.
     pub fn sibling(&self) -> Result<Self> {
-        let mut sibling = Self::new(self.join.clone(), &self.batch.sizing)?;
-        sibling.keys_unique = self.keys_unique;
-        Ok(sibling)
+        let is_independent = !self.has_siblings && !self.join.rules.has_marks();
+        require(is_independent, "a sibling of this join", "made with Join::sibling")?;
+        Self::new(self.join.clone(), &self.batch.sizing)
     }
 
     /// What this probe and the build side hold together, and what they have spilled and read.
@@ -187,13 +191,13 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
         self.call(enlarge) == Ok(true)
     }
 
-    /// Says that this probe takes no more rows. The last one to do so frees the build side's tables.
+    /// Says that this probe takes no more rows. The last one to do so frees what only lookups need.
     pub(super) fn close(&mut self) {
         if mem::take(&mut self.is_open) && self.join.open_probes.fetch_sub(1, Ordering::AcqRel) == 1
         {
             // A failed build side has freed them already, and whoever reads it next is told.
             let _failed = self.join.build.call(|build| {
-                build.free_tables();
+                build.end_lookups();
                 Ok(())
             });
         }

@@ -5,7 +5,10 @@
 
 use core::{iter, mem, num::NonZero, ops::Range};
 
-use super::filter::KeyFilter;
+use super::{
+    bloom::BloomFilter,
+    kind::{Alone, Rules},
+};
 use crate::{
     block::{Frame, FrameBuffer, Layout},
     error::Result,
@@ -22,6 +25,10 @@ const PREFETCH_ROWS: usize = 32;
 /// then follows. A branch for each row would be mispredicted half of the time.
 pub(super) const MASK_ROWS: usize = 64;
 const MAX_ROWS: usize = 512;
+pub(super) const MAX_SHARDS: usize = 16;
+
+/// The positions of each shard's rows in a list.
+pub(super) type ShardRanges = [Range<u16>; MAX_SHARDS];
 
 /// A bit for each row of a list.
 pub(super) type Masks = [u64; MAX_ROWS / MASK_ROWS];
@@ -32,11 +39,19 @@ pub(super) struct Entry {
     pub(super) hash: u64,
     pub(super) offset: u32,
     pub(super) shard: u16,
-    /// In a nested loop, whether the row has met a match.
+    /// Whether the row has met a match, if it is answered in more than one go.
     pub(super) is_matched: bool,
+    /// Whether the row is flagged: it has had its results, and can only settle other rows.
+    pub(super) is_settled: bool,
 }
 
 impl Entry {
+    /// Whether another match could change the row's own results.
+    #[inline(always)]
+    pub(super) fn wants_pairs(self, rules: Rules) -> bool {
+        !self.is_settled && (rules.gives_pairs || rules.probe != Alone::None && !self.is_matched)
+    }
+
     #[inline(always)]
     pub(super) fn row<L: Layout>(self, frames: &FrameBuffer<L>) -> Frame<'_> {
         match frames.at(self.offset as usize) {
@@ -142,12 +157,28 @@ impl Router {
             let Some((row, after)) = L::read(rest) else { break };
             let (hash, offset) = (hasher.hash(row.key), (bytes - rest.len()) as u32);
             let shard = if shards == 1 { 0 } else { first_level_partition(hash, shards) as u16 };
-            *entry = Entry { hash, offset, shard, is_matched: false };
+            *entry = Entry { hash, offset, shard, is_matched: false, is_settled: row.is_state };
             (rest, len) = (after, len + 1);
         }
         (self.resident.left, self.routed_bytes) = (0..len, bytes - rest.len());
         self.spilled_shards = 0;
         len > 0
+    }
+
+    /// Takes all the rows that have just been routed, each shard's together and in their order.
+    pub(super) fn group_by_shard(&mut self) -> (&[Entry], ShardRanges) {
+        let (entries, mut ranges) = (self.resident.take_all(), ShardRanges::default());
+        entries.iter().for_each(|entry| ranges[usize::from(entry.shard)].end += 1);
+        let mut start = 0;
+        for range in &mut ranges {
+            start += mem::replace(range, start..start).end;
+        }
+        for entry in entries {
+            let end = &mut ranges[usize::from(entry.shard)].end;
+            self.spilled.all[usize::from(*end)] = *entry;
+            *end += 1;
+        }
+        (&self.spilled.all, ranges)
     }
 
     /// Moves the rows of the first `spilled_shards` to the spilled list, which is empty. Those that
@@ -158,7 +189,7 @@ impl Router {
         &mut self,
         spilled_shards: usize,
         shards: usize,
-        filter: Option<&KeyFilter>,
+        filter: Option<&BloomFilter>,
         keeps_unmatched: bool,
     ) -> usize {
         debug_assert!(self.spilled.is_empty());

@@ -2,14 +2,18 @@
 
 use core::ops::Range;
 
+use super::{
+    kind::Keeps,
+    marks::{MAX_FIRST_PAGE_BYTES, Marks},
+};
 use crate::{
-    block::{Fixed, Frame, Variable},
+    block::{Flagged, Frame, Layout, Variable},
     bytes::array_at,
     cpu::prefetch,
-    error::Result,
+    error::{Error, Result},
     map::{FixedTable, KeyHasher, Prefetch, Probe, Table, ValueCursor},
-    memory::{Pool, Request},
-    partition::Partitioner,
+    memory::{Address, Pool, Request},
+    partition::{Partitioner, SpareWriter},
 };
 
 /// The least that a table starts with.
@@ -28,22 +32,24 @@ pub(super) trait BuildTable<L>: Prefetch + Sized + Send + Sync + 'static {
     fn bytes(&self) -> usize;
 
     /// Prepares an empty table for the rows of a run of `run_bytes`.
-    fn presize(&mut self, _run_bytes: usize) {}
+    fn presize(&mut self, _run_bytes: usize, _keeps: Keeps) {}
 
-    /// Adds `row`, and returns whether its key is new. Unless it `keeps_values`, it keeps only the
-    /// key, and that once.
+    /// Adds what it `keeps` of `row`, and returns whether its key is new. A flagged row is marked.
+    /// It is [`Error::MapFull`] where hashes collide so much that time would be quadratic.
     fn insert(
         &mut self,
         hash: u64,
         row: Frame<'_>,
-        keeps_values: bool,
+        keeps: Keeps,
         hasher: &impl KeyHasher,
     ) -> Result<bool>;
 
-    /// The first value of `key`, and a cursor over its others.
+    /// The first value of `key`, and a cursor over its others in [`rows`](Self::rows). It is for
+    /// tables without marks.
     fn find(&self, hash: u64, key: &[u8]) -> Option<(&[u8], ValueCursor)>;
 
-    fn next_value(&self, cursor: &mut ValueCursor) -> Option<&[u8]>;
+    /// The part that has every key's later values or, if it keeps marks, all rows.
+    fn rows(&self) -> &RowTable;
 
     /// Empties the table, and keeps its memory for reuse.
     fn clear(&mut self);
@@ -51,28 +57,116 @@ pub(super) trait BuildTable<L>: Prefetch + Sized + Send + Sync + 'static {
     /// Empties the table, and frees all that it did not start with.
     fn shrink(&mut self);
 
-    /// Moves the rows, which all belong to `range`, to `partitions`, and ends as `shrink` does. It
-    /// asks for no memory: the table's own free space serves as the buffers.
-    fn evict(
+    /// Moves the rows, which all belong to `range`, to `partitions`, with their marks as flags. It
+    /// ends as `shrink` does, and asks for no memory: its own free space serves as the buffers.
+    fn evict<const SIDES: usize>(
         &mut self,
-        partitions: &mut Partitioner<L, 1>,
+        partitions: &mut Partitioner<L, SIDES>,
         range: Range<usize>,
         hasher: &impl KeyHasher,
     ) -> Result<()>;
 }
 
-impl BuildTable<Variable> for Table {
+/// Rows of any length, with their marks if the join keeps any.
+pub(super) struct RowTable {
+    table: Table,
+    marks: Marks,
+}
+
+impl RowTable {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    /// Where the last value of `key` is.
+    #[inline(always)]
+    pub(super) fn last(&self, hash: u64, key: &[u8]) -> Option<Address> {
+        self.table.locate(hash, key).last
+    }
+
+    /// The values of the key that has its `last` one there.
+    #[inline(always)]
+    pub(super) fn values(&self, last: Option<Address>) -> ValueCursor {
+        last.map(|last| self.table.records.values(last)).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    pub(super) fn next_value(&self, cursor: &mut ValueCursor) -> Option<&[u8]> {
+        Some(cursor.next(&self.table.records)?.value())
+    }
+
+    /// The first row from `position` on, which moves past it.
+    #[inline]
+    pub(super) fn scan(&self, position: &mut Address) -> Option<(Address, Frame<'_>)> {
+        let (address, record) = self.table.records.scan(position)?;
+        Some((address, Frame::new(record.key(), record.value())))
+    }
+
+    #[inline]
+    pub(super) fn is_marked(&self, address: Address) -> bool {
+        self.marks.get(self.table.records.pages.place(address))
+    }
+
+    /// Marks a row, and returns whether this call was the first to.
+    #[inline]
+    pub(super) fn mark(&self, address: Address) -> bool {
+        self.marks.set(self.table.records.pages.place(address))
+    }
+
+    /// Whether it has marks that the run from which it was loaded lacks.
+    pub(super) fn has_new_marks(&self) -> bool {
+        self.marks.has_changed()
+    }
+
+    /// Writes every row, and frees pages as it goes.
+    #[inline(always)]
+    fn drain_to<L: Layout>(
+        &mut self,
+        writer: &mut SpareWriter<'_, L>,
+        hasher: &impl KeyHasher,
+    ) -> Result<()> {
+        let marks = Some(&self.marks).filter(|marks| !marks.is_empty());
+        self.table.drain_from(Address::default(), |place, key, value| {
+            let is_state = marks.is_some_and(|marks| marks.get(place));
+            writer.push(hasher.hash(key), Frame { key, value, is_state })
+        })?;
+        self.marks.free();
+        Ok(())
+    }
+}
+
+impl Prefetch for RowTable {
+    #[inline(always)]
+    fn fits_in_cache(&self) -> bool {
+        self.table.fits_in_cache()
+    }
+
+    #[inline(always)]
+    fn prefetch_bucket(&self, hash: u64) {
+        self.table.prefetch_bucket(hash);
+    }
+
+    #[inline(always)]
+    fn prefetch_record(&self, hash: u64) {
+        self.table.prefetch_record(hash);
+    }
+}
+
+impl BuildTable<Variable> for RowTable {
     fn reserve(first_bytes: usize) -> usize {
         first_bytes + (first_bytes / 4).max(512) + 64
     }
 
     fn new(pool: &Pool, first_bytes: usize, peers: usize) -> Result<Self> {
+        debug_assert!(first_bytes <= MAX_FIRST_PAGE_BYTES);
         let page_size = (pool.page_size() / peers).max(1 << 10).min(pool.page_size());
-        Self::dense_with_pages(pool, first_bytes, first_bytes / 32, page_size)
+        let table = Table::dense_with_pages(pool, first_bytes, first_bytes / 32, page_size)?;
+        Ok(Self { table, marks: Marks::default() })
     }
 
     fn bytes(&self) -> usize {
-        self.bytes()
+        self.table.bytes() + self.marks.bytes()
     }
 
     #[inline(always)]
@@ -80,56 +174,73 @@ impl BuildTable<Variable> for Table {
         &mut self,
         hash: u64,
         row: Frame<'_>,
-        keeps_values: bool,
+        keeps: Keeps,
         _: &impl KeyHasher,
     ) -> Result<bool> {
-        let place = self.locate(hash, row.key);
+        let Self { table, marks } = self;
+        let place = table.locate(hash, row.key);
         let is_new = place.last.is_none();
-        if is_new || keeps_values {
-            let address = self.append(place, row.key, row.value, Request::Optional)?;
-            // The processor does not foresee the ends of so many tables' pages.
-            prefetch(self.records.pages.at(address).as_ptr().wrapping_add(192));
+        if !is_new && keeps == Keeps::Keys {
+            return Ok(false);
+        } else if table.is_crowded(place) {
+            return Err(Error::MapFull);
+        } else if keeps == Keeps::Marks {
+            marks.reserve(table.pool(), !table.records.has_room_for(1, row.record_bytes()))?;
         }
+        let address = table.append(place, row.key, row.value, Request::Optional)?;
+        let records = &table.records;
+        if keeps == Keeps::Marks {
+            marks.push(
+                records.pages.page_number(address),
+                records.get(address).size(),
+                row.is_state,
+            );
+        }
+        // The processor does not foresee the ends of so many tables' pages.
+        prefetch(records.pages.at(address).as_ptr().wrapping_add(192));
         Ok(is_new)
     }
 
     #[inline(always)]
     fn find(&self, hash: u64, key: &[u8]) -> Option<(&[u8], ValueCursor)> {
-        let mut values = self.records.values(self.locate(hash, key).last?);
-        Some((values.next(&self.records)?.value(), values))
+        let mut values = self.table.records.values(self.last(hash, key)?);
+        Some((self.next_value(&mut values)?, values))
     }
 
     #[inline(always)]
-    fn next_value(&self, cursor: &mut ValueCursor) -> Option<&[u8]> {
-        Some(cursor.next(&self.records)?.value())
+    fn rows(&self) -> &RowTable {
+        self
     }
 
     fn clear(&mut self) {
-        self.clear();
+        self.table.clear();
+        self.marks.clear();
     }
 
     fn shrink(&mut self) {
-        self.shrink();
+        self.table.shrink();
+        self.marks.free();
     }
 
     #[inline(never)]
-    fn evict(
+    fn evict<const SIDES: usize>(
         &mut self,
-        partitions: &mut Partitioner<Variable, 1>,
+        partitions: &mut Partitioner<Variable, SIDES>,
         range: Range<usize>,
         hasher: &impl KeyHasher,
     ) -> Result<()> {
-        let mut index = self.take_index();
+        let mut index = self.table.take_index();
         let mut writer = partitions.write_some_through(range, &mut index)?;
-        self.drain(|key, value| writer.push(hasher.hash(key), Frame::new(key, value)))?;
+        self.drain_to(&mut writer, hasher)?;
         writer.finish()
     }
 }
 
-/// Most build sides have unique keys, so only a key's first value is in its slot.
+/// Most build sides have unique keys, so only a key's first value is in its slot. Slots move, and
+/// have no marks, so a join with marks does not use them.
 pub(super) struct FixedBuildTable<const KEY: usize, const VALUE: usize> {
     pub(super) first_values: FixedTable<KEY, VALUE>,
-    pub(super) later_values: Table,
+    pub(super) later_values: RowTable,
 }
 
 impl<const KEY: usize, const VALUE: usize> Prefetch for FixedBuildTable<KEY, VALUE> {
@@ -153,17 +264,17 @@ impl<const KEY: usize, const VALUE: usize> Prefetch for FixedBuildTable<KEY, VAL
     }
 }
 
-impl<const KEY: usize, const VALUE: usize> BuildTable<Fixed<KEY, VALUE>>
+impl<const KEY: usize, const VALUE: usize> BuildTable<Flagged<KEY, VALUE>>
     for FixedBuildTable<KEY, VALUE>
 {
     fn reserve(first_bytes: usize) -> usize {
-        FixedTable::<KEY, VALUE>::first_bytes(first_bytes) + Table::reserve(MIN_FIRST_BYTES)
+        FixedTable::<KEY, VALUE>::first_bytes(first_bytes) + RowTable::reserve(MIN_FIRST_BYTES)
     }
 
     fn new(pool: &Pool, first_bytes: usize, peers: usize) -> Result<Self> {
         Ok(Self {
             first_values: FixedTable::new(pool, first_bytes)?.one_of(peers).with_buckets(),
-            later_values: BuildTable::new(pool, MIN_FIRST_BYTES, peers)?,
+            later_values: RowTable::new(pool, MIN_FIRST_BYTES, peers)?,
         })
     }
 
@@ -171,8 +282,10 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Fixed<KEY, VALUE>>
         self.first_values.bytes() + self.later_values.bytes()
     }
 
-    fn presize(&mut self, run_bytes: usize) {
-        self.first_values.presize(run_bytes / (KEY + VALUE), Request::Optional);
+    fn presize(&mut self, run_bytes: usize, keeps: Keeps) {
+        if keeps != Keeps::Marks {
+            self.first_values.presize(run_bytes / Flagged::<KEY, VALUE>::BYTES, Request::Optional);
+        }
     }
 
     #[inline(always)]
@@ -180,33 +293,32 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Fixed<KEY, VALUE>>
         &mut self,
         hash: u64,
         row: Frame<'_>,
-        keeps_values: bool,
+        keeps: Keeps,
         hasher: &impl KeyHasher,
     ) -> Result<bool> {
         let key = array_at(row.key, 0);
-        while let vacancy @ Probe { is_found: false, .. } = self.first_values.probe(hash, &key) {
-            let value = if keeps_values { array_at(row.value, 0) } else { [0; VALUE] };
+        while keeps != Keeps::Marks
+            && let vacancy @ Probe { is_found: false, .. } = self.first_values.probe(hash, &key)
+        {
+            let value = if keeps == Keeps::Keys { [0; VALUE] } else { array_at(row.value, 0) };
             if self.first_values.try_insert(vacancy, key, value) {
                 return Ok(true);
             }
             self.first_values.grow(Request::Optional, |key| hasher.hash(key))?;
         }
-        if keeps_values {
-            self.later_values.insert(hash, row, true, hasher)?;
-        }
-        Ok(false)
+        let is_new = keeps != Keeps::Keys && self.later_values.insert(hash, row, keeps, hasher)?;
+        Ok(is_new && keeps == Keeps::Marks)
     }
 
     #[inline(always)]
     fn find(&self, hash: u64, key: &[u8]) -> Option<(&[u8], ValueCursor)> {
         let first = self.first_values.get(hash, &array_at(key, 0))?;
-        let last = self.later_values.locate(hash, key).last;
-        Some((first, last.map(|last| self.later_values.records.values(last)).unwrap_or_default()))
+        Some((first, self.later_values.values(self.later_values.last(hash, key))))
     }
 
     #[inline(always)]
-    fn next_value(&self, cursor: &mut ValueCursor) -> Option<&[u8]> {
-        self.later_values.next_value(cursor)
+    fn rows(&self) -> &RowTable {
+        &self.later_values
     }
 
     fn clear(&mut self) {
@@ -220,19 +332,20 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Fixed<KEY, VALUE>>
     }
 
     #[inline(never)]
-    fn evict(
+    fn evict<const SIDES: usize>(
         &mut self,
-        partitions: &mut Partitioner<Fixed<KEY, VALUE>, 1>,
+        partitions: &mut Partitioner<Flagged<KEY, VALUE>, SIDES>,
         range: Range<usize>,
         hasher: &impl KeyHasher,
     ) -> Result<()> {
-        self.first_values.drain(|spare, rows| {
+        let mut index = self.later_values.table.take_index();
+        self.first_values.drain(|free_slots, rows| {
+            let spare = if index.len() > free_slots.len() { &mut index[..] } else { free_slots };
             let mut writer = partitions.write_some_through(range, spare)?;
             for (key, value) in rows.chunks_exact(KEY + VALUE).map(|row| row.split_at(KEY)) {
                 writer.push(hasher.hash(key), Frame::new(key, value))?;
             }
-            self.later_values
-                .drain(|key, value| writer.push(hasher.hash(key), Frame::new(key, value)))?;
+            self.later_values.drain_to(&mut writer, hasher)?;
             writer.finish()
         })
     }

@@ -173,7 +173,7 @@ impl Records {
 
     /// Whether the last page has room for `count` more records of up to `bytes` each.
     #[inline(always)]
-    pub(super) fn has_room_for(&self, count: usize, bytes: usize) -> bool {
+    pub(crate) fn has_room_for(&self, count: usize, bytes: usize) -> bool {
         const OVERHEAD: usize = HEADER_BYTES + LINKS_BYTES + Address::ALIGN;
         (bytes as u64 + OVERHEAD as u64) * count as u64 <= self.pages.room() as u64
     }

@@ -363,23 +363,19 @@ impl Table {
             .for_each(|page| pages.free_page(page));
     }
 
-    /// Gives `each` every key and value in order, frees pages as it goes, and ends as `shrink` does.
-    pub(crate) fn drain(&mut self, each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        self.drain_from(Address::default(), each)
-    }
-
-    /// As `drain`, but skips the records before `position`.
+    /// Gives `each` the place, the key and the value of every record from `position` on. It frees
+    /// pages as it goes, and ends as `shrink` does.
     #[inline(always)]
     pub(crate) fn drain_from(
         &mut self,
         mut position: Address,
-        mut each: impl FnMut(&[u8], &[u8]) -> Result<()>,
+        mut each: impl FnMut((usize, usize), &[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         self.take_index();
         self.trim();
         let mut page = 0;
         while let Some((address, record)) = self.records.scan(&mut position) {
-            each(record.key(), record.value())?;
+            each(self.records.pages.place(address), record.key(), record.value())?;
             while page < self.records.pages.page_number(address) {
                 self.records.pages.free_page(page);
                 page += 1;

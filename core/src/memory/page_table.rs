@@ -146,6 +146,12 @@ impl PageTable {
         (address.0 as u32 & self.offset_mask) as usize * Address::ALIGN
     }
 
+    /// The number of the page of `address`, and the offset in it.
+    #[inline]
+    pub(crate) fn place(&self, address: Address) -> (usize, usize) {
+        (self.page_number(address), self.offset(address))
+    }
+
     pub(crate) fn page_start(&self, number: usize) -> Address {
         self.address(number, 0)
     }

@@ -28,6 +28,15 @@ impl<T> TryLock<T> {
     pub(crate) fn new(value: T) -> Self {
         Self { holders: AtomicUsize::new(0), value: UnsafeCell::new(value) }
     }
+
+    pub(crate) fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
 }
 
 impl<T: ?Sized> TryLock<T> {

@@ -50,4 +50,4 @@ mod splitter;
 
 pub(crate) use partitioner::{Partition, PartitionReader, Partitioner, Rows, SharedRuns};
 pub(crate) use shared::{SharedPartitions, Sibling};
-pub(crate) use splitter::first_level_partition;
+pub(crate) use splitter::{SpareWriter, Splitter, first_level_partition};

@@ -345,7 +345,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
 
     /// The runs of the first side of the pending partitions, bottom first.
     pub(crate) fn run(&self, partition: usize) -> Run {
-        self.pending[partition].sides[0].own_run()
+        self.pending.get(partition).map_or(Run::default(), |partition| partition.sides[0].own_run())
     }
 
     /// Takes the next partition, and frees the space of those that are done.
@@ -394,9 +394,12 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         }
     }
 
-    /// Reads more of a run on this tape, while `reader` has room for a block.
+    /// Reads on while `reader` has room for a block, if its run is on this tape.
     pub(crate) fn top_up(&mut self, reader: &mut PartitionReader<L>) -> Result<()> {
-        debug_assert!(reader.shared.is_none());
-        reader.run.top_up(&mut self.coder, &self.tape)
+        if reader.shared.is_some() {
+            Ok(())
+        } else {
+            reader.run.top_up(&mut self.coder, &self.tape)
+        }
     }
 }

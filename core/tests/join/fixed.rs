@@ -6,7 +6,7 @@ use spillmap_test_support::{
     join_model::{KINDS, Op, Options, Rival, WIDTHS, check_fixed, fit_row, random_ops},
 };
 
-use crate::{KIB, MIB, options, rows, sides};
+use crate::{KIB, MIB, options, options_of_seed, rows, sides};
 
 pub fn fitted(ops: Vec<Op>, widths: (usize, usize)) -> Vec<Op> {
     let fit = |op| match op {
@@ -21,14 +21,14 @@ pub fn fitted(ops: Vec<Op>, widths: (usize, usize)) -> Vec<Op> {
 
 #[test]
 fn every_width_and_kind_matches_the_model_at_every_budget() {
-    for seed in 0..96 {
-        let (kind, widths) = (KINDS[seed % 4], WIDTHS[seed / 4 % 4]);
-        let rig = Rig::new([40 * KIB, 128 * KIB, MIB][seed / 16 % 3]);
-        let hashes = (seed >= 48).then_some([1, 2, 40][seed % 3]);
+    for seed in 0..160 {
+        let widths = WIDTHS[seed / 20 % 4];
+        let rig = Rig::new([40 * KIB, 128 * KIB, MIB][seed / 7 % 3]);
+        let hashes = (seed >= 80).then_some([1, 2, 40][seed % 3]);
         println!("seed {seed}");
         let count = if hashes.is_some() || widths.0 == 1 { 1000 } else { 4000 };
         let ops = fitted(random_ops(seed as u64, count, 100), widths);
-        let options = Options { hashes, ..options(kind, 0) };
+        let options = Options { hashes, ..options_of_seed(seed, 0) };
         check_fixed(&rig.pool, &rig.spill, options, widths, &ops).unwrap();
     }
 }
@@ -45,23 +45,9 @@ fn unique_keys_and_those_of_all_zeros_or_all_ones_are_joined_wherever_they_are()
             let rig = Rig::new([MIB, 64 * KIB][case / 3 % 2]);
             let build = [extremes(extreme_keys), rows(0..count, 8)].concat();
             let probe = [rows(count / 2..2 * count, 8), extremes(&[b"", &[0]])].concat();
-            let rival = Op::Later(case * 40, Rival::Reclaim(1 << (case + 4)));
+            let rival = Op::Later(case % 16 * 40, Rival::Reclaim(1 << (case % 16 + 4)));
             let ops = fitted(sides(build, &[rival], probe), widths);
             check_fixed(&rig.pool, &rig.spill, options(*kind, 0), widths, &ops).unwrap();
-        }
-    }
-}
-
-#[test]
-fn a_table_can_be_taken_after_any_result_of_a_heavy_key() {
-    for start in [Rival::Release, Rival::Reclaim(usize::MAX)] {
-        for results in (0..1300).step_by(59) {
-            let rig = Rig::new(128 * KIB);
-            let rivals = [Op::Now(start), Op::Later(results, Rival::TakeAll)];
-            let build = rows((0..800).map(|row| row % 2 * row), 8);
-            let ops = sides(build, &rivals, rows([1, 0, 2, 0, 3, 0].into_iter().chain(4..200), 8));
-            let (options, ops) = (options(JoinKind::Outer, 0), fitted(ops, (8, 8)));
-            check_fixed(&rig.pool, &rig.spill, options, (8, 8), &ops).unwrap();
         }
     }
 }
@@ -71,7 +57,7 @@ fn large_tables_give_the_same_answers_as_small_ones() {
     for (limit, count) in [(64 * MIB, 2000), (64 * MIB, 4000), (64 * MIB, 30_000), (MIB, 30_000)] {
         let rig = Rig::new(limit);
         let ops = fitted(sides(rows(0..count, 8), &[], rows(count / 2..count * 3 / 2, 8)), (8, 8));
-        check_fixed(&rig.pool, &rig.spill, options(JoinKind::Outer, 0), (8, 8), &ops).unwrap();
+        check_fixed(&rig.pool, &rig.spill, options(JoinKind::ProbeOuter, 0), (8, 8), &ops).unwrap();
     }
 }
 

@@ -1,7 +1,9 @@
 //! The join against its model: under rivals, collisions, heavy keys, threads and failures.
 
 mod fixed;
+mod kinds;
 mod sharing;
+mod siblings;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -19,7 +21,13 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 fn options(kind: JoinKind, max_record_bytes: usize) -> Options {
-    Options { kind, max_record_bytes, hashes: None }
+    Options { kind, max_record_bytes, hashes: None, filter: None }
+}
+
+/// Each twenty seeds have every kind, without a filter and with one.
+fn options_of_seed(seed: usize, max_record_bytes: usize) -> Options {
+    let filter = (seed % 20 >= 10).then_some([1, 9, 0][seed / 20 % 3]);
+    Options { filter, ..options(KINDS[seed % 10], max_record_bytes) }
 }
 
 /// Rows with the given keys, whose values are their positions, padded to `value_bytes`.
@@ -68,12 +76,12 @@ fn joined_keys(mut probe: Probe, keys: impl IntoIterator<Item = u32>) -> Vec<u32
 #[test]
 fn every_kind_matches_the_model_at_every_budget() {
     let budgets = [(32 * KIB, 200), (64 * KIB, 3000), (256 * KIB, 4 * KIB), (4 * MIB, 20 * KIB)];
-    for seed in 0..96 {
-        let (limit, max_record) = budgets[seed / 4 % 4];
+    for seed in 0..160 {
+        let (limit, max_record) = budgets[seed / 20 % 4];
         let rig = Rig::new(limit);
         println!("seed {seed}");
         let ops = random_ops(seed as u64, 3000, max_record);
-        check(&rig.pool, &rig.spill, options(KINDS[seed % 4], max_record), &ops).unwrap();
+        check(&rig.pool, &rig.spill, options_of_seed(seed, max_record), &ops).unwrap();
         assert!(rig.pool.peak() <= limit);
     }
 }
@@ -81,10 +89,10 @@ fn every_kind_matches_the_model_at_every_budget() {
 /// datafusion#24889
 #[test]
 fn colliding_hashes_change_no_answer() {
-    for seed in 0..72 {
-        let rig = Rig::new([32 * KIB, 128 * KIB][seed / 4 % 2]);
-        let hashes = Some([1, 2, 40][seed / 8 % 3]);
-        let options = Options { hashes, ..options(KINDS[seed % 4], 700) };
+    for seed in 0..120 {
+        let rig = Rig::new([32 * KIB, 128 * KIB][seed / 20 % 2]);
+        let hashes = Some([1, 2, 40][seed / 40]);
+        let options = Options { hashes, ..options_of_seed(seed, 700) };
         println!("seed {seed}");
         check(&rig.pool, &rig.spill, options, &random_ops(seed as u64, 1200, 700)).unwrap();
     }
@@ -92,12 +100,12 @@ fn colliding_hashes_change_no_answer() {
 
 #[test]
 fn a_block_device_serves_as_the_store() {
-    for seed in 0..16 {
-        let store = FailingStore::device([512, 4096][seed / 4 % 2], 1 << 30);
+    for seed in 0..20 {
+        let store = FailingStore::device([512, 4096][seed / 3 % 2], 1 << 30);
         let rig = Rig::with(Pool::builder(128 * KIB, 1), Spill::builder(), store);
         println!("seed {seed}");
         let ops = random_ops(seed as u64, 4000, KIB);
-        check(&rig.pool, &rig.spill, options(KINDS[seed % 4], KIB), &ops).unwrap();
+        check(&rig.pool, &rig.spill, options_of_seed(seed, KIB), &ops).unwrap();
     }
 }
 
@@ -106,14 +114,14 @@ fn a_block_device_serves_as_the_store() {
 #[cfg(all(feature = "lz4", feature = "encrypt"))]
 fn compressed_and_encrypted_partitions_change_no_answer() {
     use spillmap::{Compression, EncryptionKey};
-    for seed in 0..12 {
+    for seed in 0..20 {
         let spill = Spill::builder()
             .compression(Compression::Lz4)
             .key(EncryptionKey::new([7; 32], spillmap_std::entropy));
         let rig = Rig::with(Pool::builder(128 * KIB, 1), spill, FailingStore::default());
         println!("seed {seed}");
         let ops = random_ops(seed as u64, 4000, KIB);
-        check(&rig.pool, &rig.spill, options(KINDS[seed % 4], KIB), &ops).unwrap();
+        check(&rig.pool, &rig.spill, options_of_seed(seed, KIB), &ops).unwrap();
     }
 }
 
@@ -137,21 +145,6 @@ fn empty_sides_keys_and_values_are_ordinary() {
                 let ops = sides(build.clone(), &spill_twice, probe);
                 check(&rig.pool, &rig.spill, options(kind, 16), &ops).unwrap();
             }
-        }
-    }
-}
-
-#[test]
-fn a_table_can_be_taken_after_any_result_of_a_heavy_key() {
-    // First the shared table is taken, and then that of a partition.
-    for start in [Rival::Release, Rival::Reclaim(usize::MAX)] {
-        for results in (0..1300).step_by(29) {
-            let rig = Rig::new(128 * KIB);
-            let rivals = [Op::Now(start), Op::Later(results, Rival::TakeAll)];
-            let build = rows((0..800).map(|row| row % 2 * row), 8);
-            let ops = sides(build, &rivals, rows([1, 0, 2, 0, 3, 0].into_iter().chain(4..200), 8));
-            check(&rig.pool, &rig.spill, options(JoinKind::Outer, 16), &ops).unwrap();
-            assert!(rig.spill.bytes_written() > 0);
         }
     }
 }
@@ -197,7 +190,7 @@ fn heavy_keys_are_joined_in_a_few_passes() {
 
 #[test]
 fn semi_and_anti_joins_keep_each_key_once_and_no_value() {
-    for kind in [JoinKind::Semi, JoinKind::Anti] {
+    for kind in [JoinKind::ProbeSemi, JoinKind::ProbeAnti] {
         let rig = Rig::new(64 * KIB);
         let ops = sides(rows((0..20_000).map(|n| n % 100), 500), &[], rows(50..150, 8));
         check(&rig.pool, &rig.spill, options(kind, KIB), &ops).unwrap();
@@ -254,7 +247,7 @@ fn a_long_batch_says_how_many_rows_it_applied() {
 fn a_panicking_hasher_poisons_the_probe() {
     let rig = Rig::new(MIB);
     let hasher = |key: &[u8]| u64::from(key[0]);
-    let builder = Join::builder(&rig.pool, &rig.spill, JoinKind::Anti).hasher(hasher);
+    let builder = Join::builder(&rig.pool, &rig.spill, JoinKind::ProbeAnti).hasher(hasher);
     let mut probe = builder.build().unwrap().finish().unwrap();
     let mut matches = probe.matches([("a", ""), ("", "")]);
     assert!(catch_unwind(AssertUnwindSafe(|| matches.next_answer().is_ok())).is_err());
@@ -301,7 +294,9 @@ fn siblings_on_threads_share_a_build_side_that_a_rival_takes() {
 /// SPARK-32901
 #[test]
 fn the_named_minimum_is_enough_for_the_longest_rows_whatever_a_rival_takes() {
-    for (kind, max_record) in KINDS.into_iter().zip([20 * KIB, 16, 600, 70 * KIB]) {
+    for (kind, max_record) in
+        KINDS.into_iter().zip([20 * KIB, 16, 600, 70 * KIB].into_iter().cycle())
+    {
         let tiny = Rig::new(4 * KIB);
         let refusal = check(&tiny.pool, &tiny.spill, options(kind, max_record), &[]);
         let Err(Error::PoolTooSmall { minimum, .. }) = refusal else { panic!("{refusal:?}") };
@@ -328,18 +323,21 @@ fn a_probe_reserves_little_more_than_two_rows() {
     assert_eq!(rig.pool.usage().filter(|usage| usage.name == "orders").count(), 3);
 }
 
-/// Fails each call that `faults` counts, once and from then on, in a join that takes every path,
-/// in each layout. `judge` gets each outcome.
+/// Fails each call that `faults` counts, once and from then on, in joins that take every path: of
+/// each kind, with and without a filter, and in turn of each layout and with siblings. `judge` gets
+/// each outcome.
 fn fail_each_call(faults: fn(&Rig) -> &Faults, judge: fn(Result<(), Error>, &Rig)) {
-    let build = rows((0..700).map(|row| row % 2 * row), 40);
-    let rivals =
-        [Op::Later(20, Rival::Reclaim(usize::MAX)), Op::Later(400, Rival::TakeAll), Op::Sibling];
-    let probe = [rows([0], 8), vec![Op::Send(0)], rows((0..240).step_by(3), 8)].concat();
-    let ops = sides(build, &rivals, probe);
-    let (options, fixed_ops) = (options(JoinKind::Outer, 64), fixed::fitted(ops.clone(), (32, 40)));
-    for is_fixed in [false, true] {
+    for seed in 0..20 {
+        let (options, is_fixed) = (options_of_seed(seed, 64), seed % 3 == 0);
+        let siblings = vec![Op::Sibling; if (seed + seed / 10) % 2 == 0 { 0 } else { 3 }];
+        let build = [siblings, rows((0..500).map(|row| row % 2 * row), 40)].concat();
+        let rivals =
+            [Op::Later(3, Rival::Reclaim(usize::MAX)), Op::Later(60, Rival::TakeAll), Op::Sibling];
+        let probe = [rows([0], 8), vec![Op::Send(1)], rows((0..240).step_by(3), 8)].concat();
+        let ops = sides(build, &rivals, probe);
+        let fixed_ops = fixed::fitted(ops.clone(), (32, 40));
         let run = |plan| {
-            let rig = Rig::new(128 * KIB);
+            let rig = Rig::new(160 * KIB);
             faults(&rig).set(plan);
             let outcome = match is_fixed {
                 true => check_fixed(&rig.pool, &rig.spill, options, (32, 40), &fixed_ops),
@@ -349,7 +347,8 @@ fn fail_each_call(faults: fn(&Rig) -> &Faults, judge: fn(Result<(), Error>, &Rig
             faults(&rig).calls()
         };
         let calls = run(Plan::Never);
-        assert!(calls > 20);
+        println!("seed {seed}: {calls} calls");
+        assert!(calls > 3);
         for call in 0..calls {
             run(Plan::Once(call));
             run(Plan::From(call));

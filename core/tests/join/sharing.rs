@@ -61,7 +61,7 @@ fn probe_rows_that_cannot_match_are_answered_at_once_and_not_spilled() {
         let (mut joined, mut count) = (probe.finish_with(numbers(keys)), 0);
         while let Some(row) = joined.next_row().unwrap() {
             let is_match = u32::from_le_bytes(row.key().try_into().unwrap()) < 300_000;
-            assert_eq!(row.build().is_some() || kind == JoinKind::Semi, is_match);
+            assert_eq!(row.build().is_some() || kind == JoinKind::ProbeSemi, is_match);
             count += 1;
         }
         assert_eq!(count, results);

@@ -178,7 +178,7 @@ fn a_panicking_hasher_poisons_the_joins_cursors() {
                 fuse.burn();
                 u64::from(number(key))
             };
-            let builder = Join::builder(&rig.pool, &rig.spill, JoinKind::Outer);
+            let builder = Join::builder(&rig.pool, &rig.spill, JoinKind::ProbeOuter);
             let mut join = builder.hasher(hasher).build().unwrap();
             unless_blown(|| join.push_batch(rows_of((0..keys).chain(0..keys))).unwrap())?;
             let mut probe = join.finish().unwrap();
@@ -194,7 +194,7 @@ fn a_panicking_hasher_poisons_the_joins_cursors() {
 #[test]
 fn probe_rows_that_panic_poison_the_probe() {
     panic_throughout(|rig, fuse| {
-        let join = Join::new(&rig.pool, &rig.spill, JoinKind::Anti).unwrap();
+        let join = Join::new(&rig.pool, &rig.spill, JoinKind::ProbeAnti).unwrap();
         let mut probe = join.finish().unwrap();
         let rows = joined!(at_once probe.matches(rows_of(0..KEYS).inspect(|_| _ = fuse.burn())));
         assert_eq!(probe.finish().err(), rows.is_none().then_some(Error::Poisoned));

@@ -118,7 +118,7 @@ fn sort(pool: &Pool, spill: &Spill) -> Result<u64, Error> {
 
 /// An outer join in which half of the probe rows find a match.
 fn join(pool: &Pool, spill: &Spill) -> Result<u64, Error> {
-    let mut join = Join::new(pool, spill, JoinKind::Outer)?;
+    let mut join = Join::new(pool, spill, JoinKind::ProbeOuter)?;
     join.push_batch(shuffled().map(|number| (key(number), (number * 3).to_le_bytes())))?;
 
     let mut seen = Fingerprint::default();

@@ -6,13 +6,15 @@ use spillmap::{
     Answer, ColumnAnswer, Error, Fixed, JoinHasher, Matches, Remaining, Row, RowColumns, Step,
 };
 
-/// Gets the key, the probe value and the build value of each result.
-pub(super) type Each<'a> = &'a mut dyn FnMut(&[u8], &[u8], Option<&[u8]>);
+use super::answers::Found;
+
+pub(super) type Each<'a> = &'a mut dyn FnMut(Found<'_>);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Next {
     Rows,
     Deferred(u64),
+    Refused,
     Working,
     End,
 }
@@ -34,7 +36,7 @@ fn give_answer(answer: Option<Answer<'_>>, each: Each<'_>) -> Next {
 
 fn give_row(row: Option<Row<'_>>, each: Each<'_>) -> Next {
     let Some(row) = row else { return Next::End };
-    each(row.key(), row.probe().expect("no probe value"), row.build());
+    each((row.key(), row.probe(), row.build(), row.is_matched()));
     Next::Rows
 }
 
@@ -45,11 +47,17 @@ fn give_columns<const KEY: usize, const VALUE: usize>(
     let Some(rows) = rows else { return Next::End };
     let count = rows.keys().len();
     assert!(count > 0);
-    assert_eq!([rows.probe().len(), rows.build().len(), rows.has_build().len()], [count; 3]);
-    for (row, &has_build) in rows.has_build().iter().enumerate() {
-        let build = &rows.build()[row];
-        assert!(has_build || *build == [0; VALUE]);
-        each(&rows.keys()[row], &rows.probe()[row], has_build.then_some(build));
+    let flags = [rows.has_probe(), rows.has_build(), rows.is_matched()];
+    assert_eq!(
+        ([rows.probe().len(), rows.build().len()], flags.map(<[_]>::len)),
+        ([count; 2], [count; 3])
+    );
+    for row in 0..count {
+        let [has_probe, has_build, is_matched] = flags.map(|column| column[row]);
+        let (probe, build) = (&rows.probe()[row], &rows.build()[row]);
+        assert!((has_probe || *probe == [0; VALUE]) && (has_build || *build == [0; VALUE]));
+        let (probe, build) = (has_probe.then_some(&probe[..]), has_build.then_some(&build[..]));
+        each((&rows.keys()[row], probe, build, is_matched));
     }
     Next::Rows
 }

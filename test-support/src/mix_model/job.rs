@@ -180,7 +180,7 @@ impl Job {
     }
 
     async fn join(self, pool: &Pool, spill: &Spill) -> Result<(), Error> {
-        let mut join = Join::new(pool, spill, JoinKind::Outer)?;
+        let mut join = Join::new(pool, spill, JoinKind::ProbeOuter)?;
         for rows in turns(self.keys) {
             join.push_batch(rows.map(row))?;
             pass().await;

@@ -70,11 +70,11 @@ pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
         for input in [FEW, MANY] {
             aggregator(meter, pool, counts(), input.clone(), variant)?;
             sorter(meter, host, input.clone(), variant)?;
-            join(meter, pool, joins(JoinKind::Outer), input, variant)?;
+            join(meter, pool, joins(JoinKind::ProbeOuter), input, variant)?;
         }
         aggregator(meter, pool, Aggregator::builder(pool, spill, Concatenate), MANY, variant)?;
         aggregator(meter, pool, counts().hasher(equal_hashes), 0..1200, variant)?;
-        join(meter, pool, joins(JoinKind::Anti).hasher(equal_hashes), 0..1200, variant)?;
+        join(meter, pool, joins(JoinKind::ProbeAnti).hasher(equal_hashes), 0..1200, variant)?;
     }
     column_sorter(meter, host)?;
     exchange(meter, host, ExchangeStrategy::Full)?;
