@@ -33,12 +33,14 @@ pub enum Kind {
         widths: Widths,
         step_bytes: Option<u16>,
         limit: Option<u16>,
+        read_ahead: Option<u8>,
     },
     /// It has a fixed-width layout if it has a number for the width.
     Aggregator {
         fold: Fold,
         sorted: u8,
         width: Option<u8>,
+        merge: Option<u8>,
     },
     /// The number picks the kind, and from 128 on a fixed-width layout too.
     Join {
@@ -128,19 +130,21 @@ impl Task {
         let Rig { pool, spill, .. } = rig;
         let (max_record_bytes, hashes) = (self.max_record_bytes(), self.hashes());
         match self.kind {
-            Kind::Aggregator { fold, sorted, width } => {
+            Kind::Aggregator { fold, sorted, width, merge } => {
                 let options = aggregator_model::Options { fold, max_record_bytes, hashes, sorted };
-                let ops = aggregator_ops(actions);
+                let mut ops = aggregator_ops(actions);
+                ops.extend(merge.map(|period| aggregator_model::Op::Merge(period.into())));
                 match width {
                     None => aggregator_model::check(pool, spill, options, &ops),
                     Some(width) => aggregator_model::check_fixed(pool, spill, options, width, &ops),
                 }
             }
-            Kind::Sorter { order, widths, step_bytes, limit } => {
+            Kind::Sorter { order, widths, step_bytes, limit, read_ahead } => {
                 let options = sorter_model::Options { order, max_record_bytes, widths };
                 let mut ops = sorter_ops(actions);
                 ops.extend(step_bytes.map(|bytes| sorter_model::Op::Steps(bytes.into())));
                 ops.extend(limit.map(|records| sorter_model::Op::Limit(records.into())));
+                ops.extend(read_ahead.map(|period| sorter_model::Op::ReadAhead(period.into())));
                 sorter_model::check(pool, spill, options, &ops)
             }
             Kind::Join { number, filter } => {
@@ -185,11 +189,14 @@ fn sorter_ops(actions: Vec<Action>) -> Vec<sorter_model::Op> {
     let mut ops = Vec::new();
     for action in actions {
         let op = match action {
-            Action::Push { rows, call, .. } => {
+            Action::Push { rows, sibling, call } => {
+                ops.push(Op::Switch(sibling));
                 ops.extend(rows.into_iter().map(|(key, value)| Op::Row(key, value)));
                 [Op::PushBatch, Op::PushBatch, Op::Push, Op::PushMap][usize::from(call)].clone()
             }
-            Action::EndBuild | Action::Sibling(_) | Action::Finish(_) => continue,
+            Action::EndBuild => continue,
+            Action::Sibling(_) => Op::Sibling,
+            Action::Finish(number) => Op::Finish(number),
             Action::Now(rival) => Op::Now(rival),
             Action::Later(records, rival) => Op::Later(records, rival),
         };

@@ -12,6 +12,7 @@ use crate::{
     any_aggregator::{AnyAggregator, AnyGroups},
     awkward_rows, colliding_hasher,
     folds::AnyCombiner,
+    read_ahead::ReadAhead,
 };
 
 /// One step. Any list of them is valid: what is unfinished at its end is finished then. A number
@@ -30,6 +31,9 @@ pub enum Op {
     Sibling(usize),
     /// Finishes a sibling, unless it is the last unfinished one.
     Finish(usize),
+    /// All siblings sort their groups, and their cursors are merged, wherever this is in the list.
+    /// Unless the number is 0, that cursor is read ahead before one in so many of its calls.
+    Merge(usize),
     /// A rival acts at once.
     Now(Rival),
     /// A rival acts between the cursors' calls, this many groups after the previous such act.
@@ -126,9 +130,14 @@ fn drive(
     sorted: u8,
     ops: &[Op],
 ) -> Result<(), Error> {
+    let sorted = if merge_in(ops).is_some() { u8::MAX } else { sorted };
     let driver =
         Driver { combiner, sorted, rivals: Rivals::new(pool), queued: vec![], models: vec![] };
     driver.run(first, ops).inspect_err(crate::assert_is_from_store)
+}
+
+fn merge_in(ops: &[Op]) -> Option<usize> {
+    ops.iter().find_map(|op| if let Op::Merge(period) = *op { Some(period) } else { None })
 }
 
 /// `rows` awkward rows for `options`, pushed in every way, often with siblings and rivals.
@@ -158,6 +167,9 @@ pub fn random_ops(seed: u64, rows: usize, options: Options) -> Vec<Op> {
         if random.usize(..sibling_odds) == 0 {
             ops.push(if random.u8(..4) > 0 { Op::Sibling(sibling) } else { Op::Finish(sibling) });
         }
+    }
+    if random.u8(..3) == 0 {
+        ops.push(Op::Merge(1 << random.u32(..10) >> 2));
     }
     ops
 }
@@ -212,7 +224,7 @@ impl Driver<'_> {
                         error => return Err(error),
                     }
                 }
-                Op::Finish(_) => {}
+                Op::Finish(_) | Op::Merge(_) => {}
                 Op::Now(rival) => self.rivals.act(rival),
                 Op::Later(groups, rival) => self.rivals.plan(groups, rival),
             }
@@ -220,7 +232,17 @@ impl Driver<'_> {
         for sibling in siblings {
             cursors.push(self.finish(sibling)?);
         }
-        self.read(cursors)
+        let mut read_ahead = ReadAhead::default();
+        if let Some(period) = merge_in(ops) {
+            let last = cursors.pop().unwrap();
+            let others = cursors.drain(..).map(|cursor| cursor.groups).collect();
+            let groups = last.groups.merge(others)?;
+            if period > 0 {
+                read_ahead = ReadAhead::new(groups.read_ahead(), period);
+            }
+            cursors.push(Cursor { groups, ..last });
+        }
+        self.read(cursors, read_ahead)
     }
 
     fn push_each(&mut self, sibling: &mut Sibling, as_states: bool) -> Result<(), Error> {
@@ -292,7 +314,7 @@ impl Driver<'_> {
     }
 
     /// Reads the cursors in turn.
-    fn read(mut self, mut cursors: Vec<Cursor>) -> Result<(), Error> {
+    fn read(mut self, mut cursors: Vec<Cursor>, mut read_ahead: ReadAhead) -> Result<(), Error> {
         let mut models = mem::take(&mut self.models).into_iter();
         let mut expected = models.next().unwrap();
         models.flatten().for_each(|(key, state)| add(&self.combiner, &mut expected, &key, state));
@@ -301,6 +323,7 @@ impl Driver<'_> {
         while !cursors.is_empty() {
             turn = (turn + 1) % cursors.len();
             let Cursor { groups, is_sorted, last_key } = &mut cursors[turn];
+            read_ahead.before_call();
             // Now and then a rival acts between two short steps. An error recurs below.
             if expected.len().is_multiple_of(3) && groups.step(100) == Ok(Step::Working) {
                 self.rivals.after_result();
@@ -320,11 +343,13 @@ impl Driver<'_> {
                 }
                 Err(error) => {
                     assert_eq!(groups.next_record(), Err(error), "the failure did not latch");
+                    read_ahead.assert_ends();
                     return Err(error);
                 }
             }
         }
         assert_eq!(expected.len(), 0, "groups are missing");
+        read_ahead.assert_ends();
         Ok(())
     }
 }

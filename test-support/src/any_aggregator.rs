@@ -1,10 +1,10 @@
 //! An aggregator of any layout and hasher behind one type, so that its driver is compiled once.
 
-use std::task::Waker;
+use std::{any::Any, task::Waker};
 
 use spillmap::{Aggregator, BatchError, Error, Fixed, Groups, KeyHasher, Step, Variable};
 
-use crate::{Pair, folds::AnyCombiner};
+use crate::{Pair, folds::AnyCombiner, read_ahead::Job};
 
 pub(crate) trait AnyAggregator {
     fn push(&mut self, key: &[u8], value: &[u8], is_state: bool) -> Result<(), Error>;
@@ -16,9 +16,12 @@ pub(crate) trait AnyAggregator {
 
 type Group<'a> = (&'a [u8], &'a [u8]);
 
-pub(crate) trait AnyGroups {
+pub(crate) trait AnyGroups: Any {
     fn next_record(&mut self) -> Result<Option<Group<'_>>, Error>;
     fn step(&mut self, bytes: usize) -> Result<Step, Error>;
+    fn merge(self: Box<Self>, others: Vec<Box<dyn AnyGroups>>)
+    -> Result<Box<dyn AnyGroups>, Error>;
+    fn read_ahead(&self) -> Job;
 }
 
 macro_rules! implement {
@@ -50,6 +53,15 @@ macro_rules! implement {
 
             fn step(&mut self, bytes: usize) -> Result<Step, Error> {
                 self.step(bytes, Waker::noop())
+            }
+
+            fn merge(self: Box<Self>, others: Vec<Box<dyn AnyGroups>>) -> Result<Box<dyn AnyGroups>, Error> {
+                let others = others.into_iter().map(|other| *(other as Box<dyn Any>).downcast().unwrap());
+                Ok(Box::new(Groups::merge(others.chain([*self]))?))
+            }
+
+            fn read_ahead(&self) -> Job {
+                Box::pin(self.read_ahead())
             }
         }
     };

@@ -42,6 +42,7 @@ mod keys;
 pub mod map_model;
 #[doc(hidden)]
 pub mod mix_model;
+mod read_ahead;
 mod rig;
 mod rival;
 #[doc(hidden)]

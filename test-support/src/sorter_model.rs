@@ -1,11 +1,15 @@
-//! Runs a list of operations on a [`Sorter`], and checks its records against a stable sort.
+//! Runs a list of operations on a [`Sorter`] and its siblings, and checks their records against a
+//! stable sort.
 
 use std::{cmp::Ordering, collections::HashMap, mem, task::Waker};
 
 use fastrand::Rng;
 use spillmap::{BatchError, Error, Fixed, Map, Pool, Sorted, Sorter, Spill, Step};
 
-use crate::{Pair, Rival, Rivals, awkward_rows};
+use crate::{
+    Pair, Rival, Rivals, awkward_rows,
+    read_ahead::{Job, ReadAhead},
+};
 
 /// Every [`Order`].
 pub const ORDERS: [Order; 3] = [Order::Bytes, Order::Reversed, Order::Length];
@@ -48,7 +52,8 @@ pub enum Widths {
     Key32Value41,
 }
 
-/// One step. Any list of them is valid: the sorter is finished at its end.
+/// One step. Any list of them is valid: at its end the siblings are finished and merged. Rows go
+/// to the current sibling. A number picks one of the other unfinished ones, if there are any.
 #[derive(Clone, Debug)]
 pub enum Op {
     /// Queues a key and a value.
@@ -60,6 +65,14 @@ pub enum Op {
     /// Pushes a map of as many of the queued rows as the pool has room for. With fixed widths it
     /// pushes them as columns.
     PushMap,
+    /// Makes a sibling of the current one, if the pool has room.
+    Sibling,
+    /// Makes another sibling the current one.
+    Switch(usize),
+    /// Finishes another sibling.
+    Finish(usize),
+    /// The merged cursor is read ahead before one in this many of its calls.
+    ReadAhead(usize),
     /// A rival acts at once.
     Now(Rival),
     /// A rival acts between the cursor's calls, this many records after the previous such act.
@@ -98,8 +111,7 @@ pub fn check(pool: &Pool, spill: &Spill, options: Options, ops: &[Op]) -> Result
                 Order::Bytes => $builder.build()?,
                 order => $builder.order(move |a, b| order.compare(a, b)).build()?,
             };
-            let (rivals, queued, model) = (Rivals::new(pool), vec![], vec![]);
-            Driver { pool, options, sorter, rivals, queued, model, step_bytes: None }.run(ops)
+            Driver::new(pool, options, sorter).run(ops)
         }};
     }
     let builder = Sorter::builder(pool, spill).max_record_bytes(options.max_record_bytes);
@@ -118,7 +130,7 @@ fn limit_of(ops: &[Op]) -> Option<u64> {
     ops.iter().find_map(|op| if let Op::Limit(records) = *op { Some(records) } else { None })
 }
 
-/// `rows` awkward rows for `options`, pushed in every way, often with rivals.
+/// `rows` awkward rows for `options`, pushed in every way, often with siblings and rivals.
 pub fn random_ops(seed: u64, rows: usize, options: Options) -> Vec<Op> {
     let random = &mut Rng::with_seed(seed);
     let rival_odds = [rows / 30, rows / 3, usize::MAX][random.usize(..3)].max(1);
@@ -145,7 +157,20 @@ pub fn random_ops(seed: u64, rows: usize, options: Options) -> Vec<Op> {
     if seed % 5 == 4 {
         ops.push(Op::Limit(random.u64(..=rows as u64) >> random.u32(..8)));
     }
+    if random.bool() {
+        add_siblings(random, &mut ops);
+    }
     ops
+}
+
+/// Spreads the rows of `ops` over up to five siblings, some of which are made at the start.
+fn add_siblings(random: &mut Rng, ops: &mut Vec<Op>) {
+    let mut added = vec![Op::Sibling; random.usize(..3)];
+    added.extend((0..ops.len() / 200).map(|_| Op::Switch(random.usize(..12))));
+    added.push(Op::Finish(random.usize(..12)));
+    added.extend(random.bool().then(|| Op::ReadAhead(1 << random.u32(..10))));
+    added.into_iter().for_each(|op| ops.insert(random.usize(..=ops.len()), op));
+    ops.splice(..0, vec![Op::Sibling; random.usize(1..3)]);
 }
 
 /// A sorter of any layout.
@@ -157,7 +182,10 @@ trait Subject: Sized {
     fn push_batch(&mut self, rows: &[Pair]) -> Result<(), BatchError>;
     /// Does an [`Op::PushMap`].
     fn push_in_bulk(driver: &mut Driver<'_, Self>) -> Result<(), Error>;
+    fn sibling(&mut self) -> Result<Self, Error>;
     fn finish(self) -> Result<Self::Cursor, Error>;
+    fn merge(cursors: Vec<Self::Cursor>) -> Result<Self::Cursor, Error>;
+    fn read_ahead(cursor: &Self::Cursor) -> Job;
     fn step(cursor: &mut Self::Cursor, bytes: usize) -> Result<Step, Error>;
     /// Calls `visit` with the next records, of which there are none at the end.
     fn read(cursor: &mut Self::Cursor, turn: usize, visit: Visit<'_>) -> Result<(), Error>;
@@ -175,8 +203,20 @@ macro_rules! calls_of_any_layout {
             Self::push_batch(self, rows.iter().map(|(key, value)| (key, value)))
         }
 
+        fn sibling(&mut self) -> Result<Self, Error> {
+            Self::sibling(self)
+        }
+
         fn finish(self) -> Result<Self::Cursor, Error> {
             Self::finish(self)
+        }
+
+        fn merge(cursors: Vec<Self::Cursor>) -> Result<Self::Cursor, Error> {
+            Sorted::merge(cursors)
+        }
+
+        fn read_ahead(cursor: &Self::Cursor) -> Job {
+            Box::pin(cursor.read_ahead())
         }
 
         fn step(cursor: &mut Self::Cursor, bytes: usize) -> Result<Step, Error> {
@@ -227,25 +267,58 @@ impl<const KEY: usize, const VALUE: usize> Subject for Sorter<Fixed<KEY, VALUE>>
     }
 }
 
-struct Driver<'a, S> {
+struct Driver<'a, S: Subject> {
     pool: &'a Pool,
     options: Options,
+    /// The current sibling, and the number of its model.
     sorter: S,
+    number: usize,
+    others: Vec<(S, usize)>,
+    finished: Vec<S::Cursor>,
     rivals: Rivals<'a>,
     queued: Vec<Pair>,
-    /// The rows that the sorter has taken, in order.
-    model: Vec<Pair>,
+    /// The rows that each sibling has taken, in the order in which the siblings were made.
+    models: Vec<Vec<Pair>>,
     step_bytes: Option<usize>,
+    read_ahead_period: Option<usize>,
 }
 
-impl<S: Subject> Driver<'_, S> {
+impl<'a, S: Subject> Driver<'a, S> {
+    fn new(pool: &'a Pool, options: Options, sorter: S) -> Self {
+        Self {
+            pool,
+            options,
+            sorter,
+            number: 0,
+            others: vec![],
+            finished: vec![],
+            rivals: Rivals::new(pool),
+            queued: vec![],
+            models: vec![vec![]],
+            step_bytes: None,
+            read_ahead_period: None,
+        }
+    }
+
     fn run(mut self, ops: &[Op]) -> Result<(), Error> {
         for op in ops.iter().chain([&Op::PushBatch]) {
+            let others = self.others.len();
             match *op {
                 Op::Row(ref key, ref value) => self.queue(key.clone(), value.clone()),
                 Op::Push => self.push_each()?,
                 Op::PushBatch => self.push_batch()?,
                 Op::PushMap => S::push_in_bulk(&mut self)?,
+                Op::Sibling => self.add_sibling()?,
+                Op::Switch(_) | Op::Finish(_) if others == 0 => {}
+                Op::Switch(other) => {
+                    let (sorter, number) = &mut self.others[other % others];
+                    mem::swap(&mut self.sorter, sorter);
+                    mem::swap(&mut self.number, number);
+                }
+                Op::Finish(other) => {
+                    self.finished.push(self.others.remove(other % others).0.finish()?);
+                }
+                Op::ReadAhead(period) => self.read_ahead_period = Some(period),
                 Op::Now(rival) => self.rivals.act(rival),
                 Op::Later(records, rival) => self.rivals.plan(records, rival),
                 Op::Steps(bytes) => self.step_bytes = Some(bytes),
@@ -253,6 +326,18 @@ impl<S: Subject> Driver<'_, S> {
             }
         }
         self.read(limit_of(ops))
+    }
+
+    fn add_sibling(&mut self) -> Result<(), Error> {
+        match self.sorter.sibling() {
+            Ok(sibling) => {
+                self.others.push((sibling, self.models.len()));
+                self.models.push(vec![]);
+                Ok(())
+            }
+            Err(Error::OverBudget { .. } | Error::AllocatorRefused { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     fn queue(&mut self, mut key: Vec<u8>, mut value: Vec<u8>) {
@@ -302,7 +387,7 @@ impl<S: Subject> Driver<'_, S> {
         match pushed {
             Ok(()) => {
                 assert!(rows.iter().all(|row| self.fits(row)), "it does not fit");
-                self.model.extend(rows);
+                self.models[self.number].extend(rows);
             }
             Err(error @ (Error::RecordTooLarge { .. } | Error::WrongWidth { .. })) => {
                 assert!(!rows.iter().all(|row| self.fits(row)), "it fits");
@@ -318,10 +403,16 @@ impl<S: Subject> Driver<'_, S> {
     }
 
     fn read(self, limit: Option<u64>) -> Result<(), Error> {
-        let Self { sorter, options, mut model, mut rivals, step_bytes, .. } = self;
+        let Self { sorter, others, mut finished, options, mut rivals, step_bytes, .. } = self;
+        let mut model = self.models.concat();
         model.sort_by(|a, b| options.order.compare(&a.0, &b.0));
         model.truncate(limit.map_or(usize::MAX, |limit| limit as usize));
-        let (mut cursor, mut position, mut ends) = (sorter.finish()?, 0, 0);
+        for sorter in others.into_iter().map(|(sorter, _)| sorter).chain([sorter]) {
+            finished.push(sorter.finish()?);
+        }
+        let (mut cursor, mut position, mut ends) = (S::merge(finished)?, 0, 0);
+        let start = |period| ReadAhead::new(S::read_ahead(&cursor), period);
+        let mut read_ahead = self.read_ahead_period.map(start).unwrap_or_default();
         let mut take_turn = |cursor: &mut S::Cursor, turn| {
             while let Some(bytes) = step_bytes
                 && S::step(cursor, bytes)? == Step::Working
@@ -344,14 +435,17 @@ impl<S: Subject> Driver<'_, S> {
             Ok(ends < 2)
         };
         for turn in 0.. {
+            read_ahead.before_call();
             let goes_on = take_turn(&mut cursor, turn).inspect_err(|&error: &Error| {
                 let again = S::read(&mut cursor, turn, &mut |_, _| {});
                 assert_eq!(again, Err(error), "the failure did not latch");
+                read_ahead.assert_ends();
             });
             if !goes_on? {
                 break;
             }
         }
+        read_ahead.assert_ends();
         Ok(())
     }
 }

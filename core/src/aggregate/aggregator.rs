@@ -14,7 +14,8 @@ use crate::{
     error::{BatchError, Error, Failure, Result, check_width},
     map::{DefaultHasher, KeyHasher},
     memory::{Pool, Shared, Usage},
-    operator::{Cursor, Enlarge, Operator, Sizing},
+    merge::{Member, Order, Origin},
+    operator::{Enlarge, Operator, Sizing},
     partition::{SharedPartitions, Sibling},
 };
 
@@ -48,6 +49,7 @@ pub struct Aggregator<
     L: Fold = Variable,
 > {
     operator: Operator<Grouping<C, H, L>>,
+    member: Option<Member<Grouping<C, H, L>>>,
     /// What a sibling is made from.
     pool: Pool,
     spill: Spill,
@@ -172,14 +174,19 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         C: Clone,
         H: Clone,
     {
-        let sibling = self.twin()?;
-        self.share_with(&sibling)?;
-        Ok(sibling)
+        let operator = self.twin()?;
+        let member = Member::beside(&mut self.member, &self.pool, &Order::default(), None)?;
+        // This comes last: a sibling that is dropped once it shares partitions fails the others.
+        if let Err(error) = self.share_with(&operator) {
+            member.withdraw();
+            return Err(error);
+        }
+        Ok(Self::assemble(operator, Some(member), &self.pool, &self.spill, self.name))
     }
 
-    /// An empty aggregator with the same options and sizes.
+    /// The cell of an empty aggregator with the same options and sizes.
     #[inline(never)]
-    fn twin(&self) -> Result<Self>
+    fn twin(&self) -> Result<Operator<Grouping<C, H, L>>>
     where
         C: Clone,
         H: Clone,
@@ -189,7 +196,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         let (combiner, hasher, sizing) = self
             .operator
             .call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing)))?;
-        Self::assemble(pool, spill, name, &sizing, combiner, hasher)
+        Self::new_cell(pool, spill, name, &sizing, combiner, hasher)
     }
 
     #[inline(never)]
@@ -202,7 +209,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
 
     /// What they share is made with neither cell locked, so that both can be asked for the memory.
     #[inline(never)]
-    fn share_with(&self, sibling: &Self) -> Result<()> {
+    fn share_with(&self, sibling: &Operator<Grouping<C, H, L>>) -> Result<()> {
         let (shared, fan_out) = self.operator.call(|own| {
             let Storage { sibling, partitions, sizing, .. } = &*own.storage;
             // A split that has begun keeps its fan-out, and the siblings must match it.
@@ -217,17 +224,21 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
             Some(shared) => shared,
             None => {
                 let shared = SharedPartitions::new(&self.pool, "aggregators' partitions", fan_out)?;
-                self.share(&shared)?;
+                self.share(&self.operator, &shared)?;
                 shared
             }
         };
-        sibling.share(&shared)
+        self.share(sibling, &shared)
     }
 
-    fn share(&self, shared: &Shared<SharedPartitions>) -> Result<()> {
+    fn share(
+        &self,
+        operator: &Operator<Grouping<C, H, L>>,
+        shared: &Shared<SharedPartitions>,
+    ) -> Result<()> {
         let mut sibling = Sibling::new(shared, &self.pool, &self.spill)?;
         sibling.party.enlist();
-        self.operator.call(|grouping| {
+        operator.call(|grouping| {
             grouping.storage.sibling = Some(sibling);
             Ok(())
         })
@@ -249,7 +260,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     }
 
     /// As [`finish`](Self::finish), with the groups in the order of their keys' bytes. Each
-    /// sibling's cursor is sorted on its own.
+    /// sibling's cursor is sorted on its own, and [`Groups::merge`] makes one order of them.
     ///
     /// # Errors
     ///
@@ -259,7 +270,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     }
 
     fn into_groups(self, sorted: bool) -> Result<Groups<C, H, L>> {
-        Cursor::new(self.operator, |grouping| grouping.finish(sorted)).map(Groups)
+        Origin::cursor(self.operator, self.member, sorted, |grouping| grouping.finish(sorted))
+            .map(Groups)
     }
 
     pub(super) fn reserve(sizing: &Sizing) -> usize {
@@ -267,23 +279,33 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     }
 
     #[inline(always)]
-    pub(super) fn assemble(
+    pub(super) fn new_cell(
         pool: &Pool,
         spill: &Spill,
         name: &'static str,
         sizing: &Sizing,
         combiner: C,
         hasher: H,
-    ) -> Result<Self> {
+    ) -> Result<Operator<Grouping<C, H, L>>> {
         let mut callbacks = Some((combiner, hasher));
-        let operator = Operator::new(pool, name, Self::reserve(sizing), |own| {
+        Operator::new(pool, name, Self::reserve(sizing), |own| {
             let storage = Storage::new(own, spill, sizing)?;
             // Nothing after this can be refused, so no later attempt finds them gone.
             let (combiner, hasher) = callbacks.take().ok_or(Error::Poisoned)?;
             let (intake, stage) = (Intake::default(), Stage::Input);
             Ok(Grouping { combiner, hasher, storage, intake, stage, must_sort: false })
-        })?;
-        Ok(Self { operator, pool: pool.clone(), spill: spill.clone(), name })
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn assemble(
+        operator: Operator<Grouping<C, H, L>>,
+        member: Option<Member<Grouping<C, H, L>>>,
+        pool: &Pool,
+        spill: &Spill,
+        name: &'static str,
+    ) -> Self {
+        Self { operator, member, pool: pool.clone(), spill: spill.clone(), name }
     }
 }
 

@@ -114,7 +114,8 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
         let Self { pool, spill, combiner, hasher, name, max_record_bytes, .. } = self;
         let max_record = L::WIDTHS.map(|(key, state)| key + state).or(max_record_bytes);
         let sizing = Sizing::admit(pool, spill, max_record, Aggregator::<C, H, L>::reserve)?;
-        Aggregator::assemble(pool, spill, name, &sizing, combiner, hasher)
+        let operator = Aggregator::new_cell(pool, spill, name, &sizing, combiner, hasher)?;
+        Ok(Aggregator::assemble(operator, None, pool, spill, name))
     }
 }
 

@@ -91,7 +91,7 @@ impl<L: Grouped> Storage<L> {
             sizing.buffer_bytes,
             ExternalSort::<L>::reserve(sizing),
             sizing.record,
-            Results::<L>::reserve(sizing),
+            Results::<L>::reserve(sizing.buffer_bytes),
         ];
         parts.iter().sum()
     }
@@ -108,7 +108,7 @@ impl<L: Grouped> Storage<L> {
             ExternalSort::new(pool, spill, sizing, Order::default())?,
             Partitioner::new(pool, spill, sizing, partition_slots(sizing))?,
             Boxed::make(pool, || sizing.buffer(pool).map(PartitionReader::new))?,
-            Boxed::make(pool, || Results::new(pool, sizing))?,
+            Boxed::make(pool, || Results::new(pool, sizing.buffer_bytes))?,
         ))
     }
 

@@ -8,6 +8,7 @@ use crate::{
     error::Result,
     map::{DefaultHasher, KeyHasher},
     memory::Usage,
+    merge::Origin,
     operator::{Cursor, Step, ready},
 };
 
@@ -15,11 +16,48 @@ use crate::{
 #[must_use = "groups are given only as the cursor is read"]
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 pub struct Groups<C: Combiner, H: KeyHasher + Send + 'static = DefaultHasher, L: Fold = Variable>(
-    pub(super) Cursor<Grouping<C, H, L>>,
+    pub(super) Cursor<Origin<Grouping<C, H, L>>>,
 );
 
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Groups<C, H, L> {
+    /// Merges the [sorted](crate::Aggregator::finish_sorted) cursors of an aggregator and all its
+    /// siblings into one order. They may be given in any order. It needs no further memory.
+    ///
+    /// ```
+    /// use spillmap::{Aggregator, Groups, combine::Count};
+    ///
+    /// let pool = spillmap_std::pool(4 << 20)?;
+    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let mut first = Aggregator::new(&pool, &spill, Count)?;
+    /// let mut second = first.sibling()?;
+    /// first.push_batch([("to", ""), ("be", ""), ("or", "")])?;
+    /// second.push_batch([("not", ""), ("to", ""), ("be", "")])?;
+    ///
+    /// let mut groups = Groups::merge([first.finish_sorted()?, second.finish_sorted()?])?;
+    /// let mut counts = String::new();
+    /// while let Some((word, count)) = groups.next_record()? {
+    ///     counts += &format!("{} {} ", str::from_utf8(word)?, count[0]);
+    /// }
+    /// assert_eq!(counts, "be 2 not 1 or 1 to 2 ");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Abandoned`](crate::Error::Abandoned) if a sibling's cursor is missing, and
+    /// [`BadOption`](crate::Error::BadOption) if there is none, or one is unsorted or of another
+    /// aggregator.
+    pub fn merge(cursors: impl IntoIterator<Item = Self>) -> Result<Self> {
+        Origin::merge(cursors.into_iter().map(|cursor| cursor.0)).map(Self)
+    }
+
+    /// Lets another thread share the grouping and sorting behind a [merged](Self::merge) cursor, as
+    /// [`Sorted::read_ahead`](crate::Sorted::read_ahead) does.
+    pub fn read_ahead(&self) -> impl Future<Output = ()> + Send + use<C, H, L> {
+        self.0.origin.read_ahead()
+    }
+
     /// The next key and its state, or `None` at the end. It takes as many [steps](Self::step) as
     /// that needs.
     ///
@@ -59,9 +97,10 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Groups<C, H, L> {
         self.0.failed_key()
     }
 
-    /// What the aggregator holds, and what it has spilled and read.
+    /// What the aggregator holds, and what it has spilled and read. After a [merge](Self::merge)
+    /// the figures are sums over the siblings.
     pub fn usage(&self) -> Usage {
-        self.0.operator.usage()
+        self.0.origin.usage()
     }
 }
 
@@ -81,6 +120,6 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, const KEY: usize, const STATE: 
 
 impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> fmt::Debug for Groups<C, H, L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Groups").field(&self.0.operator).finish()
+        f.debug_tuple("Groups").field(&self.0.origin).finish()
     }
 }

@@ -32,7 +32,8 @@
 //! # Locking
 //!
 //! The whole state is one [operator's cell](crate::operator). Siblings meet only in their
-//! [shared partitions](crate::partition::SharedPartitions).
+//! [shared partitions](crate::partition::SharedPartitions), and where their sorted cursors are
+//! merged (`merge/siblings`).
 
 mod aggregator;
 mod builder;

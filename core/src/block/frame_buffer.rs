@@ -1,6 +1,6 @@
 //! A queue of frames in one page.
 
-use core::marker::PhantomData;
+use core::{marker::PhantomData, mem, ops::Range};
 
 use super::{Columns, Fixed, FlagLayout, Frame, Layout};
 use crate::{
@@ -48,6 +48,12 @@ impl<L: Layout> FrameBuffer<L> {
         } else {
             *self = taken;
         }
+    }
+
+    /// Exchanges its page for `page`, which has frames at `range`. Returns where its own were.
+    pub(crate) fn swap_page(&mut self, page: &mut Page, range: Range<usize>) -> Range<usize> {
+        mem::swap(&mut self.page, page);
+        mem::replace(&mut self.start, range.start)..mem::replace(&mut self.end, range.end)
     }
 
     /// Empties the queue, and keeps `bytes` for `kept_aside` until the next push, if they fit.

@@ -4,6 +4,10 @@
 //! with a hash table. Each *probe*, one for a thread, then copies a *batch* of the other side's rows,
 //! looks them up, and gives the results.
 //!
+//! With no filter and no build rows to give alone, a lookup writes its results directly. Otherwise it
+//! lists *candidates*, the pairs whose keys are equal. The filter judges those, and each build row
+//! that matches gets a *mark*. When every probe has ended, the rows with no mark are the unmatched ones.
+//!
 //! # When memory is short
 //!
 //! If a table cannot grow, or the pool asks for memory, shards are *evicted* from the first on, until
@@ -24,7 +28,8 @@
 //! # How a spilled join finishes
 //!
 //! When a probe's input ends, it pairs each of its runs with the build side's run of the same
-//! partition, and takes the pairs one at a time. The last probe to end frees the shards' tables.
+//! partition, and takes the pairs one at a time. Siblings first pool their runs, and each then takes
+//! whole partitions. The last probe to end frees the shards' tables, once their unmatched rows are out.
 //!
 //! ```text
 //!   ┌─► pop a partition ─► load its build rows ── fit ──► look up its probe rows ─────────┐
@@ -41,34 +46,39 @@
 //! their own. So every split makes progress, and a key that is larger than memory is soon alone.
 //! No split can divide its rows, so they take the nested loop, which needs only the reserve.
 //!
+//! A table also refuses a key whose search has grown too long, and later splits mix our own hash into
+//! the user's. So even a constant hash is divided, and the time is not quadratic.
+//!
 //! A lookup stops when the batch has no room for another result, which may be among the values of
 //! one key. If the table has been evicted when it resumes, a nested loop finishes that row, and skips
 //! the values that have been given.
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `kind.rs` | Which rows each kind of join gives |
-//! | `table.rs`, `layout.rs`, `columns.rs` | What differs between row layouts: the table and the results |
-//! | `filter.rs` | The Bloom filter |
-//! | `router.rs` | Hashing a batch, and dividing it by where its shards are |
-//! | `build.rs` | The shards: eviction and reloading |
-//! | `batch.rs` | The probe rows that are being answered: the lookup and the nested loop |
-//! | `deferred.rs` | A probe's deferred rows, and the loop above |
-//! | `probe.rs`, `input.rs`, `cursor.rs`, `column_cursor.rs`, `join.rs` | The public types |
+//! | `kind`, `filter` | Which rows each kind of join gives, and the user's filter on pairs |
+//! | `table`, `marks`, `layout`, `columns` | A table of build rows, and what differs between row layouts |
+//! | `build`, `shards`, `reload`, `bloom` | The build side: eviction, reloading and the Bloom filter |
+//! | `batch`, `router` | The probe rows that are being answered, divided by where their shards are |
+//! | `lookup`, `nested_loop`, `candidates` | Answering a batch from tables, or from a run |
+//! | `deferred`, `finish` | A probe's deferred rows, and the loop above |
+//! | `siblings` | Building and finishing on several threads |
+//! | `builder`, `join`, `probe`, `input`, `cursor`, `column_cursor` | The public types |
 //!
 //! # Invariants
 //!
 //! - A probe row is either answered or deferred, never both.
 //! - A key's build values are in the order of their pushes, in a table and in a run alike.
-//! - Once the build side has ended, a shard's runs are whole and never change. So a reloaded table,
-//!   the filter and a partition's table are copies, which can be dropped at any moment.
+//! - Once the build side has ended, a shard's runs are whole. So the Bloom filter, and a table that
+//!   was read from runs, are copies and can be dropped at any moment, unless the table has new marks.
+//!   That one is written again, with each mark as its row's flag.
 //! - Every probe's reserve holds the build side's longest row and block, and splits as widely.
 //!
 //! # Locking
 //!
 //! The build side is one [cell](crate::operator), and each probe's deferred rows are another. A
 //! probe locks its own cell, and then the build side for one batch or one block: to read, or to
-//! write for a reload. It asks for no memory under a read lock. The build side never takes a probe's
+//! write for a reload. The filter runs under that read lock. Siblings build under it too, with a lock
+//! for each shard, and grow tables only from free memory there. The build side never takes a probe's
 //! lock. The batch is in no cell, so no lock is held while the caller has a result.
 
 #![expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]

@@ -228,7 +228,7 @@ impl<T: MemoryConsumer> Consumer<T> {
 
     /// This consumer's figures. It does not wait for the value's lock.
     pub fn usage(&self) -> Usage {
-        self.pool().ledger(|_| self.pool().figures())
+        self.pool().own_usage()
     }
 
     /// Gives the value, and keeps the pool from asking it to spill until the guard is dropped.

@@ -33,6 +33,21 @@ pub struct Usage {
     pub spill_count: u64,
 }
 
+impl Usage {
+    /// The figures of two holders together, under this one's name.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            used: self.used + other.used,
+            spillable: self.spillable + other.spillable,
+            peak: self.peak.saturating_add(other.peak),
+            bytes_spilled: self.bytes_spilled + other.bytes_spilled,
+            bytes_read: self.bytes_read + other.bytes_read,
+            spill_count: self.spill_count + other.spill_count,
+            ..self
+        }
+    }
+}
+
 /// What one account has moved to and from the store.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
@@ -42,6 +57,11 @@ pub(crate) struct Traffic {
 }
 
 impl Pool {
+    /// The figures of the holder whose handle this is.
+    pub(crate) fn own_usage(&self) -> Usage {
+        self.ledger(|_| self.figures())
+    }
+
     /// What each holder has, newest first. Holders may come and go meanwhile.
     ///
     /// The last item, with the id 0, has all other bytes: the pool's own, and the plain maps, pages

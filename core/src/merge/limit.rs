@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) struct Limit {
     /// How many rows are wanted, and have not been given yet.
-    rows: u64,
+    pub(crate) rows: u64,
     /// Holds the cutoff: a key that the wanted number of rows are known not to come after.
     pub(crate) key: Page,
     key_len: Option<usize>,
@@ -72,18 +72,18 @@ impl Limit {
             tournament.play::<L>(winner, false);
         }
     }
+}
 
-    /// Cuts `results` to the rows that are still wanted. Returns `true` if no more are.
-    pub(crate) fn cut<L: Layout>(&mut self, results: &mut FrameBuffer<L>) -> bool {
-        let mut len = 0;
-        while self.rows > 0
-            && let Some((_, end)) = results.at(len)
-        {
-            (self.rows, len) = (self.rows - 1, end);
-        }
-        results.truncate(len);
-        self.rows == 0
+/// Cuts `results` to at most `rows`, and takes their number off that. Returns `true` if it is 0.
+pub(crate) fn cut<L: Layout>(rows: &mut u64, results: &mut FrameBuffer<L>) -> bool {
+    let mut len = 0;
+    while *rows > 0
+        && let Some((_, end)) = results.at(len)
+    {
+        (*rows, len) = (*rows - 1, end);
     }
+    results.truncate(len);
+    *rows == 0
 }
 
 impl<L: Layout> ExternalSort<L> {

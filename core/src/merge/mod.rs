@@ -23,6 +23,7 @@
 //! | `plan`, `merger`, `tournament` | Choosing a merge, moving its rows, and finding the least |
 //! | `source`, `sources`, `runs` | A merge's inputs, and the runs on the store |
 //! | `limit` | Keeping only the first rows |
+//! | `siblings` | Merging the results of several operators, with other threads' help |
 //! | `table` | Sorting a map in place, for a sorter that takes one over |
 //!
 //! # Giving memory back
@@ -43,7 +44,8 @@
 //!
 //! # Locking
 //!
-//! There is none here. A sort is part of an operator's state, and is used under that cell's lock.
+//! A sort is part of an operator's state, and is used under that cell's lock. Only `siblings` has
+//! locks of its own.
 
 mod external;
 mod input;
@@ -56,6 +58,7 @@ mod plan;
 mod quicksort;
 mod radix;
 mod runs;
+mod siblings;
 mod source;
 mod sources;
 mod table;
@@ -63,6 +66,7 @@ mod tournament;
 mod words;
 
 pub(crate) use external::ExternalSort;
-pub(crate) use limit::Limit;
+pub(crate) use limit::{Limit, cut};
 pub(crate) use order::Order;
+pub(crate) use siblings::{Member, Origin};
 pub(crate) use table::SortedTable;

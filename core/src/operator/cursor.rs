@@ -2,7 +2,7 @@
 
 use core::{mem, task::Waker};
 
-use super::{Budget, Operator, STEP_BYTES, Sizing, Spillable, Step};
+use super::{Budget, Operator, STEP_BYTES, Spillable, Step};
 use crate::{
     block::{Columns, Fixed, FrameBuffer, Layout},
     error::{Error, Failure, Result},
@@ -28,13 +28,13 @@ impl<L: Layout> Results<L> {
     const COLUMNS_BYTES: usize =
         if let Some((key, value)) = L::WIDTHS { 64 * (key + value) } else { 0 };
 
-    pub(crate) fn reserve(sizing: &Sizing) -> usize {
-        sizing.buffer_bytes + Self::COLUMNS_BYTES
+    pub(crate) fn reserve(buffer_bytes: usize) -> usize {
+        buffer_bytes + Self::COLUMNS_BYTES
     }
 
-    pub(crate) fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
-        let (frames, columns) = (sizing.buffer(pool)?, pool.page(Self::COLUMNS_BYTES)?);
-        Ok(Self { frames, columns, failed_key: None })
+    pub(crate) fn new(pool: &Pool, buffer_bytes: usize) -> Result<Self> {
+        let (frames, columns) = (pool.page(buffer_bytes)?, pool.page(Self::COLUMNS_BYTES)?);
+        Ok(Self { frames: FrameBuffer::new(frames), columns, failed_key: None })
     }
 
     /// Keeps the key that the operator is about to fail at, in place of any results.
@@ -53,36 +53,65 @@ pub(crate) trait Produce: Spillable {
     fn produce(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<Step, Failure>;
 }
 
-pub(crate) struct Cursor<T: Produce> {
-    results: Results<T::Layout>,
-    pub(crate) operator: Operator<T>,
+/// What gives a cursor its rows.
+pub(crate) trait Refill {
+    type Layout: Layout;
+
+    /// Takes a step of about `bytes` to put rows in `results`, which have been read.
+    fn refill(
+        &self,
+        results: &mut Results<Self::Layout>,
+        bytes: usize,
+        waker: Option<&Waker>,
+    ) -> Result<Step>;
 }
 
-impl<T: Produce> Cursor<T> {
-    /// Ends the operator's input with `finish`.
-    pub(crate) fn new(
-        operator: Operator<T>,
+impl<T: Produce> Operator<T> {
+    /// Ends the input with `finish`, and takes the buffers for a cursor.
+    #[inline(always)]
+    pub(crate) fn take_results(
+        &self,
         finish: impl FnOnce(&mut T) -> Result<()>,
-    ) -> Result<Self> {
-        let results = operator.call(|state| finish(state).map(|()| mem::take(state.results())))?;
-        Ok(Self { results, operator })
+    ) -> Result<Results<T::Layout>> {
+        self.call(|state| finish(state).map(|()| mem::take(state.results())))
     }
+}
 
+impl<T: Produce> Refill for Operator<T> {
+    type Layout = T::Layout;
+
+    fn refill(
+        &self,
+        results: &mut Results<T::Layout>,
+        bytes: usize,
+        waker: Option<&Waker>,
+    ) -> Result<Step> {
+        self.feed(|state| {
+            // If `produce` unwinds, the cursor is left with no results, and meets the failure.
+            *state.results() = mem::take(results);
+            state.results().frames.clear();
+            let step = state.produce(&mut Budget::new(bytes), waker);
+            *results = mem::take(state.results());
+            if let Err(Failure::Final(_)) = step {
+                results.frames.clear();
+            }
+            if results.frames.is_empty() { step } else { Ok(Step::Ready) }
+        })
+    }
+}
+
+pub(crate) struct Cursor<S: Refill> {
+    pub(crate) results: Results<S::Layout>,
+    pub(crate) origin: S,
+}
+
+impl<S: Refill> Cursor<S> {
+    #[inline(always)]
     pub(crate) fn step(&mut self, bytes: usize, waker: Option<&Waker>) -> Result<Step> {
         if !self.results.frames.is_empty() {
             return Ok(Step::Ready);
         }
-        self.operator.feed(|state| {
-            // If `produce` unwinds, the cursor is left with no results, and meets the failure.
-            *state.results() = mem::take(&mut self.results);
-            state.results().frames.clear();
-            let step = state.produce(&mut Budget::new(bytes), waker);
-            self.results = mem::take(state.results());
-            if let Err(Failure::Final(_)) = step {
-                self.results.frames.clear();
-            }
-            if self.results.frames.is_empty() { step } else { Ok(Step::Ready) }
-        })
+        self.origin.refill(&mut self.results, bytes, waker)
     }
 
     #[inline(never)]
@@ -118,7 +147,7 @@ impl<T: Produce> Cursor<T> {
     }
 }
 
-impl<const KEY: usize, const VALUE: usize, T: Produce<Layout = Fixed<KEY, VALUE>>> Cursor<T> {
+impl<const KEY: usize, const VALUE: usize, S: Refill<Layout = Fixed<KEY, VALUE>>> Cursor<S> {
     #[inline]
     pub(crate) fn next_columns(&mut self) -> Result<Option<Columns<'_, KEY, VALUE>>> {
         if self.results.frames.is_empty() {

@@ -43,7 +43,7 @@ mod sizing;
 mod step;
 
 pub(crate) use barrier::{Barrier, Party};
-pub(crate) use cursor::{Cursor, Produce, Results};
+pub(crate) use cursor::{Cursor, Produce, Refill, Results};
 pub(crate) use latch::{Operator, Spillable};
 pub(crate) use reserve::Enlarge;
 pub(crate) use sizing::Sizing;

@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     memory::Pool,
     merge::Order,
-    operator::{Operator, Sizing},
+    operator::Sizing,
 };
 
 impl Sorter {
@@ -65,7 +65,8 @@ where
     }
 
     /// Keeps only the first `records` of the order. Most of the others are dropped as they come, and
-    /// nothing is spilled if there is memory for the first and about a quarter as many more.
+    /// nothing is spilled if there is memory for the first and about a quarter as many more. Each
+    /// [sibling](Sorter::sibling) keeps its own first `records` until they are merged.
     ///
     /// ```
     /// let pool = spillmap_std::pool(1 << 20)?;
@@ -129,10 +130,7 @@ where
         let reserve = |sizing: &Sizing| Sorting::<L>::reserve(sizing, limit) + size_of::<F>();
         let sizing = Sizing::admit(pool, spill, max_record, reserve)?;
         let order = self.order.map_or(Ok(Order::default()), |compare| Order::by(pool, compare))?;
-        let make = |own: &Pool| Sorting::new(own, spill, &sizing, order.clone(), limit);
-        Ok(Sorter {
-            operator: Operator::new(pool, name, Sorting::<L>::reserve(&sizing, limit), make)?,
-        })
+        Sorter::assemble(pool, spill, name, &sizing, &order, limit)
     }
 }
 

@@ -8,14 +8,14 @@ use crate::{
     bytes::put,
     error::{Refused, Result, verify},
     memory::Page,
-    merge::Order,
+    merge::{Order, Origin},
     operator::Cursor,
 };
 
 /// A sorter's keys in order, each with any number of values. [`Sorted::by_key`] makes it.
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 pub struct ByKey<L: Layout = Variable> {
-    cursor: Cursor<Sorting<L>>,
+    cursor: Cursor<Origin<Sorting<L>>>,
     order: Order,
     /// A copy of the current key, which outlives the records that have it.
     key: Page,
@@ -36,7 +36,7 @@ enum Next {
 /// The values of one key, in the order in which they came.
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 pub struct KeyValues<'a, L: Layout = Variable> {
-    cursor: &'a mut Cursor<Sorting<L>>,
+    cursor: &'a mut Cursor<Origin<Sorting<L>>>,
     order: &'a Order,
     key: &'a [u8],
     next: &'a mut Next,
@@ -69,8 +69,13 @@ impl<L: Layout> Sorted<L> {
     /// An earlier failure, or the pool's refusal of room for one key, with this cursor.
     #[allow(clippy::result_large_err)] // There is no heap to box the cursor on.
     pub fn by_key(self) -> Result<ByKey<L>, Refused<Self>> {
-        let parts = |state: &mut Sorting<L>| Ok((state.sort.order.clone(), state.page_for_key()?));
-        match self.0.operator.feed(parts) {
+        let parts = match &self.0.origin {
+            Origin::Own { operator, .. } => {
+                operator.feed(|state| Ok((state.sort.order.clone(), state.page_for_key()?)))
+            }
+            Origin::Merged(family) => family.order_and_page_for_key(),
+        };
+        match parts {
             Ok((order, key)) => {
                 Ok(ByKey { cursor: self.0, order, key, key_len: 0, next: Next::Key })
             }
@@ -131,7 +136,7 @@ impl<L: Layout> KeyValues<'_, L> {
 
 impl<L: Layout> fmt::Debug for ByKey<L> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ByKey").field(&self.cursor.operator).finish()
+        f.debug_tuple("ByKey").field(&self.cursor.origin).finish()
     }
 }
 

@@ -7,6 +7,8 @@
 //! A map that is pushed is sorted in place, and kept beside the sort as its newest rows. If nothing
 //! else comes, it is read from there. Otherwise it is written as a run.
 //!
+//! Siblings are separate sorters until their cursors are merged, which `merge/siblings` does.
+//!
 //! # Invariants
 //!
 //! While there is a map, the sort has no rows in memory. While one is read, the sort is empty.

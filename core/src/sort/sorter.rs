@@ -4,12 +4,12 @@ use core::fmt;
 
 use super::{Sorted, sorting::Sorting};
 use crate::{
-    block::{Fixed, Frame, Layout, Variable},
+    block::{Fixed, Frame, Layout, Spill, Variable},
     error::{BatchError, Failure, Refused, Result, check_width},
     map::Map,
-    memory::Usage,
-    merge::SortedTable,
-    operator::{Cursor, Operator},
+    memory::{Pool, Usage},
+    merge::{Member, Order, Origin, SortedTable},
+    operator::{Enlarge, Operator, Sizing},
 };
 
 /// Sorts keys and values of any total size, by the key's bytes or in your order.
@@ -38,7 +38,11 @@ use crate::{
 #[doc(alias = "UnsafeKVExternalSorter", alias = "UnsafeExternalSorter")]
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 pub struct Sorter<L: Layout = Variable> {
-    pub(super) operator: Operator<Sorting<L>>,
+    operator: Operator<Sorting<L>>,
+    member: Option<Member<Sorting<L>>>,
+    /// What a sibling is made from.
+    pool: Pool,
+    spill: Spill,
 }
 
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
@@ -72,18 +76,84 @@ impl<L: Layout> Sorter<L> {
         })
     }
 
+    /// Makes an empty sorter with the same options, for another thread.
+    ///
+    /// Each sibling takes any records, and is finished on its own. Its cursor then has only those.
+    /// [`Sorted::merge`] makes one cursor of them all, in which equal keys come in the order in
+    /// which the siblings were made.
+    ///
+    /// ```
+    /// use std::thread;
+    /// use spillmap::{Error, Sorted, Sorter};
+    ///
+    /// let pool = spillmap_std::pool(4 << 20)?;
+    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let mut first = Sorter::new(&pool, &spill)?;
+    /// let siblings = [(first.sibling()?, 1), (first, 0)];
+    ///
+    /// let fill = |(mut sorter, parity): (Sorter, u32)| {
+    ///     sorter.push_batch((0..100_000).map(|half| ((2 * half + parity).to_be_bytes(), b"")))?;
+    ///     sorter.finish()
+    /// };
+    /// let count = thread::scope(|scope| {
+    ///     let threads = siblings.map(|sibling| scope.spawn(move || fill(sibling)));
+    ///     let [odd, even] = threads.map(|thread| thread.join().unwrap());
+    ///     let mut sorted = Sorted::merge([odd?, even?])?;
+    ///     let read_ahead = sorted.read_ahead();
+    ///     scope.spawn(|| spillmap_std::block_on(read_ahead));
+    ///
+    ///     let mut expected = 0u32;
+    ///     while let Some((key, _value)) = sorted.next_record()? {
+    ///         assert_eq!(key, expected.to_be_bytes());
+    ///         expected += 1;
+    ///     }
+    ///     Ok::<u32, Error>(expected)
+    /// });
+    /// assert_eq!(count?, 200_000);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// An earlier failure, or the pool's refusal of another reserve, after which this sorter works
+    /// on.
+    pub fn sibling(&mut self) -> Result<Self> {
+        let (sizing, order, limit) = self.operator.call(|own| {
+            let limit = own.limit.as_ref().map(|limit| limit.rows);
+            Ok((*own.sizing(), own.sort.order.clone(), limit))
+        })?;
+        let name = self.usage().name;
+        let mut sibling = Self::assemble(&self.pool, &self.spill, name, &sizing, &order, limit)?;
+        sibling.member = Some(Member::beside(&mut self.member, &self.pool, &order, limit)?);
+        Ok(sibling)
+    }
+
     /// Ends the input. Merging happens in the cursor, so dropping that cancels it.
     ///
     /// # Errors
     ///
     /// A failure of the store.
     pub fn finish(self) -> Result<Sorted<L>> {
-        Cursor::new(self.operator, Sorting::finish).map(Sorted)
+        Origin::cursor(self.operator, self.member, true, Sorting::finish).map(Sorted)
     }
 
     /// What the sorter holds, and what it has spilled and read.
     pub fn usage(&self) -> Usage {
         self.operator.usage()
+    }
+
+    #[inline(always)]
+    pub(super) fn assemble(
+        pool: &Pool,
+        spill: &Spill,
+        name: &'static str,
+        sizing: &Sizing,
+        order: &Order,
+        limit: Option<u64>,
+    ) -> Result<Self> {
+        let make = |own: &Pool| Sorting::new(own, spill, sizing, order.clone(), limit);
+        let operator = Operator::new(pool, name, Sorting::<L>::reserve(sizing, limit), make)?;
+        Ok(Self { operator, member: None, pool: pool.clone(), spill: spill.clone() })
     }
 }
 

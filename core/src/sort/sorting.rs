@@ -6,7 +6,7 @@ use crate::{
     block::{Coder, Frame, Layout, Spill},
     error::{Failure, Result},
     memory::{Boxed, Page, Pool, Request},
-    merge::{ExternalSort, Limit, Order, SortedTable},
+    merge::{ExternalSort, Limit, Order, SortedTable, cut},
     operator::{Budget, Enlarge, Operator, Produce, Results, Sizing, Spillable, Step},
 };
 
@@ -25,7 +25,8 @@ pub(super) struct Sorting<L> {
 impl<L: Layout> Sorting<L> {
     pub(super) fn reserve(sizing: &Sizing, limit: Option<u64>) -> usize {
         let boxes = size_of::<Coder>() + size_of::<Option<SortedTable>>() + size_of::<Sizing>();
-        let (sort, results) = (ExternalSort::<L>::reserve(sizing), Results::<L>::reserve(sizing));
+        let sort = ExternalSort::<L>::reserve(sizing);
+        let results = Results::<L>::reserve(sizing.buffer_bytes);
         let cutoff = limit.map_or(0, |_| sizing.record);
         [Operator::<Self>::BYTES, boxes, sort, sizing.coder_bytes, results, cutoff].iter().sum()
     }
@@ -44,7 +45,7 @@ impl<L: Layout> Sorting<L> {
             map: Boxed::make(pool, || Ok(None))?,
             limit: limit.map(|rows| Limit::new(pool, rows, sizing.record)).transpose()?,
             is_finished: false,
-            results: Results::new(pool, sizing)?,
+            results: Results::new(pool, sizing.buffer_bytes)?,
             sizing: Boxed::make(pool, || Ok(*sizing))?,
             pool: pool.clone(),
         })
@@ -143,7 +144,7 @@ impl<L: Layout> Produce for Sorting<L> {
             true => self.read_map(budget)?,
             false => self.sort.read(&mut self.results.frames, &mut self.coder, budget)?,
         };
-        if self.limit.as_mut().is_some_and(|limit| limit.cut(&mut self.results.frames)) {
+        if self.limit.as_mut().is_some_and(|limit| cut(&mut limit.rows, &mut self.results.frames)) {
             *self.map = None;
             self.sort.clear();
             return Ok(Step::Ready);

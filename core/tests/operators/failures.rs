@@ -58,6 +58,21 @@ fn sorter(order: Order, widths: Widths, before_merging: Rival) -> Subject {
     Subject::Sorter(Options { order, max_record_bytes: MAX_RECORD_BYTES, widths }, ops)
 }
 
+/// Makes the subject's siblings merge their cursors, which are then read ahead. A sorter gets two.
+fn merged(mut subject: Subject) -> Subject {
+    use sorter_model::Op;
+    match &mut subject {
+        Subject::Aggregator(_, ops) | Subject::FixedAggregator(_, _, ops) => {
+            ops.push(aggregator_model::Op::Merge(20));
+        }
+        Subject::Sorter(_, ops) => {
+            (1..5).for_each(|turn| ops.insert(ops.len() * turn / 5, Op::Switch(turn)));
+            ops.splice(..0, [Op::Sibling, Op::Sibling, Op::ReadAhead(20)]);
+        }
+    }
+    subject
+}
+
 /// Runs each subject once for each call that `faults` counts, with that call failing.
 fn fail_every_call(
     faults: fn(&Rig) -> &Faults,
@@ -75,6 +90,10 @@ fn fail_every_call(
         (sorter(Order::Bytes, Widths::Key32Value41, Rival::TakeAll), 2),
         (aggregator(1, None, 0b01).at_fixed_width(0), 0),
         (aggregator(1, Some(1), 0).at_fixed_width(1), 0),
+        (merged(aggregator(1, None, 0)), 0),
+        (merged(aggregator(2, None, 0).at_fixed_width(0)), 0),
+        (merged(sorter(Order::Length, Widths::Variable, Rival::Release)), 0),
+        (merged(sorter(Order::Bytes, Widths::Key8Value8, Rival::TakeAll)), 0),
     ];
     for (number, (subject, codec_bits)) in subjects.iter().enumerate() {
         for call in 0.. {

@@ -9,6 +9,7 @@ mod failures;
 mod fixed_groups;
 mod forgery;
 mod group_steps;
+mod merged_siblings;
 mod merges;
 mod models;
 mod sharing;

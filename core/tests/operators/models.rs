@@ -62,6 +62,11 @@ fn a_sorter_agrees_with_a_stable_sort_in_a_small_pool() {
 }
 
 #[test]
+fn sorters_agree_with_a_stable_sort_where_several_siblings_fit() {
+    agrees(Subject::sorter, 3000..3048, 12_000, 200 << 10);
+}
+
+#[test]
 fn a_sorter_agrees_with_a_stable_sort_in_a_large_pool() {
     agrees(Subject::sorter, 2000..2014, 40_000, 1 << 20);
 }

@@ -5,8 +5,8 @@ use std::task::{Context, Poll, Waker};
 
 use arbitrary::Arbitrary;
 use spillmap::{
-    Aggregator, Drain, Error, Exchange, ExchangeStrategy, Exclusive, Join, Map, Pool, Sorter,
-    Spill,
+    Aggregator, Drain, Error, Exchange, ExchangeStrategy, Exclusive, Join, Map, Pool, Probe,
+    Sorter, Spill,
     combine::{Combiner, Count, merge_with},
 };
 use spillmap_test_support::{Pair, Rig, colliding_hasher, join_model::KINDS};
@@ -40,7 +40,7 @@ pub struct Case {
 enum Kind {
     Aggregator { concatenates: bool, sorts: bool, has_sibling: bool },
     Sorter,
-    Join { kind: u8, hashes: Option<u8> },
+    Join { kind: u8, hashes: Option<u8>, filters: bool, has_sibling: bool },
     Drain,
     Exchange { is_selective: bool },
 }
@@ -76,7 +76,9 @@ impl Case {
                 run.aggregate(merge_with(|state, later| state.extend(later)), sorts, has_sibling)
             }
             Kind::Sorter => run.sort(),
-            Kind::Join { kind, hashes } => run.join(kind, hashes),
+            Kind::Join { kind, hashes, filters, has_sibling } => {
+                run.join(kind, hashes, filters, has_sibling)
+            }
             Kind::Drain => run.drain(),
             Kind::Exchange { is_selective } => run.exchange(is_selective),
         };
@@ -140,19 +142,32 @@ impl Run<'_> {
         self.repeat(|| Ok(sorted.next_record()?.is_some()))
     }
 
-    fn join(&self, kind: u8, hashes: Option<u8>) -> Result<(), Error> {
-        let mut join =
-            Join::builder(self.pool, &self.spill, KINDS[usize::from(kind) % KINDS.len()])
-                .max_record_bytes(MAX_RECORD_BYTES)
-                .hasher(colliding_hasher(hashes.unwrap_or(u8::MAX)))
-                .build()?;
+    fn join(
+        &self,
+        kind: u8,
+        hashes: Option<u8>,
+        filters: bool,
+        has_sibling: bool,
+    ) -> Result<(), Error> {
+        let builder = Join::builder(self.pool, &self.spill, KINDS[usize::from(kind) % KINDS.len()])
+            .max_record_bytes(MAX_RECORD_BYTES)
+            .hasher(colliding_hasher(hashes.unwrap_or(u8::MAX)));
+        let mut join = match filters {
+            true => builder.filter(|pair| pair.probe <= pair.build).build()?,
+            false => builder.build()?,
+        };
+        let sibling = has_sibling.then(|| join.sibling()).transpose()?;
         self.push(0, |key, value| join.push(key, value))?;
+        let idle = sibling.map(Join::finish).transpose()?;
         let mut probe = join.finish()?;
         let mut matches = probe.matches(self.rows[1].iter().map(|(key, value)| (key, value)));
         self.repeat(|| Ok(matches.next_answer()?.is_some()))?;
         drop(matches);
-        let mut remaining = probe.finish()?;
-        self.repeat(|| Ok(remaining.next_row()?.is_some()))
+        let cursors = idle.into_iter().chain([probe]).map(Probe::finish);
+        for mut remaining in cursors.collect::<Result<Vec<_>, _>>()? {
+            self.repeat(|| Ok(remaining.next_row()?.is_some()))?;
+        }
+        Ok(())
     }
 
     fn drain(&self) -> Result<(), Error> {

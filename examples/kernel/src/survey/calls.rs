@@ -4,14 +4,15 @@
 
 use core::hint::black_box;
 use core::ops::Range;
-use core::pin::Pin;
+use core::pin::{Pin, pin};
 use core::task::{Context, Poll, Waker};
 
 use spillmap::combine::{CombineError, Combiner, Count, State};
 use spillmap::serializer::{BlockId, ChunkedBuffer, Serde, Sink, Source};
 use spillmap::{
     Aggregator, AggregatorBuilder, BufferContext, Compression, Drain, Error, Exchange,
-    ExchangeStrategy, Join, JoinBuilder, JoinHasher, JoinKind, KeyHasher, Map, Pool, Sorter, Spill,
+    ExchangeStrategy, Groups, Join, JoinBuilder, JoinHasher, JoinKind, KeyHasher, Map, Pool,
+    Sorted, Sorter, Spill,
 };
 
 use super::{Host, Meter, RamDisk};
@@ -77,6 +78,7 @@ pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
         join(meter, pool, joins(JoinKind::ProbeAnti).hasher(equal_hashes), 0..1200, variant)?;
     }
     column_sorter(meter, host)?;
+    merged_siblings(meter, host)?;
     exchange(meter, host, ExchangeStrategy::Full)?;
     exchange(meter, host, ExchangeStrategy::Selective)
 }
@@ -179,6 +181,32 @@ fn aggregator(
         meter.call("drop of Groups", || drop(groups));
     }
     Ok(())
+}
+
+fn merged_siblings(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> Result<(), Error> {
+    let mut first = Sorter::new(pool, spill)?;
+    let mut sorters = [meter.call("Sorter::sibling", || first.sibling())?, first];
+    sorters.iter_mut().try_for_each(|sorter| sorter.push_batch(rows(MANY)))?;
+    let [a, b] = sorters.map(Sorter::finish);
+    let cursors = [a?, b?];
+    let mut sorted = meter.call("Sorted::merge", || Sorted::merge(cursors))?;
+    read_ahead(meter, sorted.read_ahead());
+    meter.repeat("merged Sorted::next_record", || Ok(sorted.next_record()?.is_some()))?;
+    drop(sorted);
+
+    let mut first = Aggregator::new(pool, spill, Count)?;
+    let mut counts = [first.sibling()?, first];
+    counts.iter_mut().try_for_each(|counts| counts.push_batch(rows(MANY)))?;
+    let [a, b] = counts.map(Aggregator::finish_sorted);
+    let cursors = [a?, b?];
+    let mut groups = meter.call("Groups::merge", || Groups::merge(cursors))?;
+    read_ahead(meter, groups.read_ahead());
+    meter.repeat("merged Groups::next_record", || Ok(groups.next_record()?.is_some()))
+}
+
+fn read_ahead(meter: &mut Meter, job: impl Future<Output = ()>) {
+    let (mut job, context) = (pin!(job), &mut Context::from_waker(Waker::noop()));
+    meter.call("merged cursor's read_ahead", || (0..100).all(|_| job.as_mut().poll(context).is_pending()));
 }
 
 /// A sorter of fixed widths, with a limit, that is read in every other way.

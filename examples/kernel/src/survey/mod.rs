@@ -20,6 +20,8 @@ use ram_disk::RamDisk;
 use rival::Rival;
 
 const PROMISED_BYTES: usize = 4 << 10;
+/// A merged cursor runs the steps of its siblings below its own.
+const MERGED_BYTES: usize = 5 << 10;
 /// Small, so that little data takes an operator through all of its stages.
 const LIMIT: usize = 256 << 10;
 /// Painting is slow, so this many steps of a loop are measured together.
@@ -45,7 +47,8 @@ pub fn run(region: &'static Region<MaskInterrupts>) -> Result<usize, Error> {
     let [deepest, encrypted] = [&plain, &encrypted].map(Depths::deepest);
     print_line(format_args!("{:38}{deepest:10}{encrypted:11}", "any call"));
     for name in plain.calls.keys() {
-        assert!(plain.worst(name) <= PROMISED_BYTES, "{name} is too deep");
+        let promised = if name.starts_with("merged") { MERGED_BYTES } else { PROMISED_BYTES };
+        assert!(plain.worst(name) <= promised, "{name} is too deep");
     }
     Ok(deepest)
 }
