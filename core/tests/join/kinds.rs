@@ -9,7 +9,11 @@ use std::{
     task::Waker,
 };
 
-use spillmap::{Error, Join, JoinKind, Step};
+use spillmap::{
+    Error, Join,
+    JoinKind::{self, BuildAnti, BuildMark, BuildSemi, ProbeAnti, ProbeMark, ProbeSemi},
+    Step,
+};
 use spillmap_test_support::{
     Rig,
     join_model::{KINDS, Op, Options, Rival, check, check_fixed},
@@ -70,13 +74,15 @@ fn one_key_can_be_larger_than_the_limit_on_both_sides() {
         let side = |others| rows([0; 110].into_iter().chain(others), 480);
         let rig = Rig::new(LIMIT);
         check(&rig.pool, &rig.spill, options, &sides(side(1..40), &[], side(20..60))).unwrap();
-        assert!(rig.spill.bytes_written() > 2 * LIMIT as u64);
+        // With no filter these kinds keep each key once, and no value.
+        let keeps_keys =
+            matches!(options.kind, ProbeSemi | ProbeAnti | ProbeMark) && options.filter.is_none();
+        assert_eq!(rig.spill.bytes_written() > 2 * LIMIT as u64, !keeps_keys);
     }
 }
 
 #[test]
 fn a_heavy_key_costs_its_rows_and_not_its_pairs_where_no_pair_is_given() {
-    use JoinKind::{BuildAnti, BuildMark, BuildSemi, ProbeAnti, ProbeMark, ProbeSemi};
     const ROWS: usize = 100_000;
     let kinds = [BuildSemi, BuildMark, ProbeSemi, ProbeMark, BuildAnti, ProbeAnti];
     for (kind, limit) in kinds.into_iter().flat_map(|kind| [(kind, 16 * MIB), (kind, 64 * KIB)]) {
