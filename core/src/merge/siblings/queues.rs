@@ -138,7 +138,7 @@ impl<T: Produce> Queues<T> {
     ) -> Result<bool> {
         if !source.page.is_empty() {
             self.state.with(|state| state.queues[number].take_back(&mut source.page));
-            source.page = Page::default();
+            *source = Source::default();
         }
         match self.wait_for_next(number, source, results) {
             Next::Ready => Ok(true),
