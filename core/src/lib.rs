@@ -36,6 +36,7 @@
 //! | Sort | [`Sorter`] | [`Sorted`] |
 //! | Join | [`Join`] | [`Joined`] |
 //! | Look keys up, in memory only | [`Map`] | in place, or through a [`Drain`] |
+//! | Look keys up, at any size | [`SpillMap`] | in place, or through [`Entries`] |
 //! | Pass data between threads | [`Exchange`] | [`ExchangeReader`] |
 //! | Send or cache typed values | [`SerializerManager`] | [`serializer::Reader`] |
 //!
@@ -105,6 +106,7 @@ mod operator;
 mod partition;
 pub mod serializer;
 mod sort;
+mod spill_map;
 
 pub use aggregate::{Aggregator, AggregatorBuilder, Groups, combine};
 pub use allocator_api2::alloc::{AllocError, Allocator};
@@ -134,3 +136,4 @@ pub use memory::{IntoAllocator, set_backend_finder};
 pub use operator::Step;
 pub use serializer::SerializerManager;
 pub use sort::{ByKey, KeyValues, Sorted, Sorter, SorterBuilder};
+pub use spill_map::{Entries, SpillMap, SpillMapBuilder};

@@ -28,6 +28,8 @@ const _: () = {
     sent::<Sorter>();
     sent::<Sorted>();
     sent::<spillmap::ByKey<spillmap::Fixed<8, 8>>>();
+    sent::<SpillMap>();
+    sent::<Entries>();
     sent::<Join>();
     sent::<Probe>();
     sent::<Remaining>();

@@ -9,6 +9,7 @@ pub mod buffer;
 pub mod insert;
 pub mod mix;
 pub mod spill;
+pub mod spill_map;
 
 mod input;
 mod machine;

@@ -47,6 +47,8 @@ mod rig;
 mod rival;
 #[doc(hidden)]
 pub mod sorter_model;
+#[doc(hidden)]
+pub mod spill_map_model;
 mod store_check;
 mod wakes;
 

@@ -11,6 +11,7 @@
 //!   which the [`Spill`] hands out.
 //! - A *run* is a chain of blocks on a tape. Each block names the position of the next, so hundreds
 //!   of runs can grow on one tape at once, and each is found again from three numbers.
+//! - [`Slots`] are blocks at fixed distances on a tape of their own, so any one can be read.
 //!
 //! # Invariants
 //!
@@ -39,6 +40,7 @@ mod lz4;
 mod queues;
 mod run;
 mod secrecy;
+mod slots;
 mod space;
 mod spill;
 mod stack;
@@ -59,6 +61,7 @@ pub(crate) use layout::{FlagLayout, Flagged, Layout};
 pub(crate) use queues::Queues;
 pub(crate) use run::{Output, RunReader, RunWriter};
 pub(crate) use secrecy::Secrecy;
+pub(crate) use slots::{Slots, Window};
 pub use spill::{Spill, SpillBuilder};
 pub(crate) use stack::{Resume, RunStack, Top};
 pub use store::{Exclusive, ExclusiveStore, SpillStore, StoreError, StoreId, StoreLayout};

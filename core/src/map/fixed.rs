@@ -27,9 +27,9 @@ const ZERO_SLOT: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Slot<const KEY: usize, const VALUE: usize> {
-    key: [u8; KEY],
-    value: [u8; VALUE],
+pub(crate) struct Slot<const KEY: usize, const VALUE: usize> {
+    pub(crate) key: [u8; KEY],
+    pub(crate) value: [u8; VALUE],
 }
 
 #[allow(unsafe_code)]
@@ -115,6 +115,10 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         self.slots.len() + self.first_slots.len()
     }
 
+    pub(crate) fn key_count(&self) -> usize {
+        self.len
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -125,8 +129,13 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     }
 
     #[inline(always)]
-    fn view(&self) -> &[Slot<KEY, VALUE>] {
+    pub(crate) fn view(&self) -> &[Slot<KEY, VALUE>] {
         self.slots.view()
+    }
+
+    /// The slots, to rearrange after `compact`.
+    pub(crate) fn view_mut(&mut self) -> &mut [Slot<KEY, VALUE>] {
+        self.slots.view_mut()
     }
 
     #[inline(always)]
@@ -399,7 +408,7 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
     }
 
     /// Moves the entries to the first slots, and returns their number. Only emptying may follow.
-    fn compact(&mut self) -> usize {
+    pub(crate) fn compact(&mut self) -> usize {
         let slots = self.slots.view_mut::<Slot<KEY, VALUE>>();
         let mut len = 0;
         for slot in 0..slots.len() {

@@ -113,7 +113,7 @@ pub(super) enum FirstProbe {
 
 #[derive(Default)]
 pub(super) struct Index {
-    page: Page,
+    pub(super) page: Page,
 }
 
 impl Index {

@@ -177,7 +177,7 @@ impl Table {
 
     /// The first value of `key`.
     #[inline(always)]
-    pub(super) fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
+    pub(crate) fn get(&self, hash: u64, key: &[u8]) -> Option<&[u8]> {
         match self.quick_lookup(hash, key) {
             Lookup::Found(_, value) => Some(self.records.bytes(value)),
             Lookup::Absent(_) => None,
@@ -383,6 +383,17 @@ impl Table {
         }
         self.records.free();
         Ok(())
+    }
+
+    /// The index's memory, which has a word for each key, and the records. Once the words have been
+    /// changed, only `shrink` makes it a table again.
+    pub(crate) fn index_as_words_mut(&mut self) -> (&mut [u64], &Records) {
+        (self.index.page.view_mut(), &self.records)
+    }
+
+    #[inline]
+    pub(crate) fn index_as_words(&self) -> &[u64] {
+        self.index.page.view()
     }
 
     /// The records, and the index's memory, which has a word for each key. Both are charged to `heir`.

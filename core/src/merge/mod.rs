@@ -55,7 +55,7 @@ mod order;
 mod output;
 mod piece;
 mod plan;
-mod quicksort;
+pub(crate) mod quicksort;
 mod radix;
 mod runs;
 mod siblings;

@@ -1,11 +1,11 @@
-//! Sorts distinct words in place. Unlike `core`'s sort it does not recurse, and an inconsistent
-//! order only leaves the words in some other order.
+//! Sorts distinct words, or other small values, in place. Unlike `core`'s sort it does not recurse,
+//! and an inconsistent order only leaves the words in some other order.
 
 const SMALL: usize = 16;
 
 /// `words` has at most 2^32 elements.
 #[inline(never)]
-pub(super) fn sort(words: &mut [u64], less: impl Fn(u64, u64) -> bool) {
+pub(crate) fn sort<W: Copy>(words: &mut [W], less: impl Fn(W, W) -> bool) {
     // The smaller part is sorted first, so at most one part waits for each halving.
     let mut waiting = heapless::Vec::<(u32, u32, u8), 32>::new();
     let (mut start, mut end) = (0, words.len() as u32);
@@ -33,7 +33,7 @@ pub(super) fn sort(words: &mut [u64], less: impl Fn(u64, u64) -> bool) {
 }
 
 /// Puts a pivot in its place, with the lesser words before it, and returns that place.
-fn partition(words: &mut [u64], less: &impl Fn(u64, u64) -> bool) -> usize {
+fn partition<W: Copy>(words: &mut [W], less: &impl Fn(W, W) -> bool) -> usize {
     let [a, b, c] = [1, 2, 3].map(|quarter| words.len() / 4 * quarter);
     let (ab, ac) = (less(words[a], words[b]), less(words[a], words[c]));
     let median = match ab == ac {
@@ -55,7 +55,7 @@ fn partition(words: &mut [u64], less: &impl Fn(u64, u64) -> bool) -> usize {
     lesser
 }
 
-fn insertion_sort(words: &mut [u64], less: &impl Fn(u64, u64) -> bool) {
+fn insertion_sort<W: Copy>(words: &mut [W], less: &impl Fn(W, W) -> bool) {
     for sorted in 1..words.len() {
         let (word, mut hole) = (words[sorted], sorted);
         while hole > 0 && less(word, words[hole - 1]) {
@@ -66,8 +66,8 @@ fn insertion_sort(words: &mut [u64], less: &impl Fn(u64, u64) -> bool) {
     }
 }
 
-fn heapsort(words: &mut [u64], less: &impl Fn(u64, u64) -> bool) {
-    let sift_down = |heap: &mut [u64], mut parent: usize| {
+fn heapsort<W: Copy>(words: &mut [W], less: &impl Fn(W, W) -> bool) {
+    let sift_down = |heap: &mut [W], mut parent: usize| {
         while 2 * parent + 1 < heap.len() {
             let mut child = 2 * parent + 1;
             child += usize::from(child + 1 < heap.len() && less(heap[child], heap[child + 1]));

@@ -15,5 +15,6 @@ mod models;
 mod sharing;
 mod small_start;
 mod sorter;
+mod spill_map;
 mod subject;
 mod writes;
