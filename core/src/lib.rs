@@ -5,19 +5,19 @@
 //! spill; on Unix, `spillmap-std` has both.
 //!
 //! ```
-//! use spillmap::{Aggregator, combine::Count};
+//! use spillmap::{combine::Count, typed::Aggregator};
 //!
-//! let pool = spillmap_std::pool(1 << 20)?;
-//! let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+//! let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 //!
 //! // These groups need several times the limit.
-//! let mut counts = Aggregator::new(&pool, &spill, Count)?;
-//! counts.push_batch((0..400_000).map(|row| (format!("user {}", row % 200_000), b"")))?;
+//! let mut counts = Aggregator::<&str, (), _>::new(&pool, &spill, Count)?;
+//! for row in 0..400_000 {
+//!     counts.push(&format!("user {}", row % 200_000), ())?;
+//! }
 //!
-//! let mut groups = counts.finish()?;
-//! let mut users = 0;
+//! let (mut groups, mut users) = (counts.finish()?, 0);
 //! while let Some((_user, count)) = groups.next_record()? {
-//!     assert_eq!(count, 2u64.to_le_bytes());
+//!     assert_eq!(count, 2);
 //!     users += 1;
 //! }
 //! assert_eq!(users, 200_000);
@@ -30,6 +30,8 @@
 //! A [`Pool`] is the limit: every byte is charged to one. A [`Spill`] is where the rest goes. Both
 //! are cheap to clone, and any number of operators on any threads can share them.
 //!
+//! Most programs need only [`typed`], whose operators take Rust types. The others here take bytes:
+//!
 //! | To | Use | And read |
 //! | --- | --- | --- |
 //! | Group or deduplicate | [`Aggregator`], with a combiner from [`combine`] | [`Groups`] |
@@ -37,7 +39,8 @@
 //! | Join | [`Join`] | [`Joined`] |
 //! | Look keys up, in memory only | [`Map`] | in place, or through a [`Drain`] |
 //! | Look keys up, at any size | [`SpillMap`] | in place, or through [`Entries`] |
-//! | Pass data between threads | [`Exchange`] | [`ExchangeReader`] |
+//! | Pass bytes between threads | [`Exchange`] | [`ExchangeReader`] |
+//! | Pass typed values from many threads to many | [`Shuffle`] | [`ShuffleReader`] |
 //! | Send or cache typed values | [`SerializerManager`] | [`serializer::Reader`] |
 //!
 //! The aggregator, the sorter and the join have one shape. `new` takes the defaults and `builder`
@@ -75,10 +78,11 @@
 //!
 //! # Features
 //!
-//! All are off by default, and none needs `std` or `alloc`.
+//! All are off by default. None needs `std`, and only `alloc` needs a global allocator.
 //!
 //! | Feature | Adds |
 //! | --- | --- |
+//! | `alloc` | `String` and `Vec` as keys and values. `spillmap-std` turns it on. |
 //! | `lz4` | `Compression::Lz4` |
 //! | `encrypt` | `EncryptionKey`, with which blocks are encrypted by XChaCha20-Poly1305 |
 //! | `serde` | `serializer::Postcard` and `serializer::Serde` |
@@ -87,6 +91,9 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_debug_implementations, unreachable_pub)]
 
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
 #[macro_use]
 mod debug;
 
@@ -94,6 +101,7 @@ mod aggregate;
 mod block;
 mod buffer;
 mod bytes;
+pub mod combine;
 mod cpu;
 mod drain;
 mod error;
@@ -105,10 +113,12 @@ mod merge;
 mod operator;
 mod partition;
 pub mod serializer;
+mod shuffle;
 mod sort;
 mod spill_map;
+pub mod typed;
 
-pub use aggregate::{Aggregator, AggregatorBuilder, Groups, combine};
+pub use aggregate::{Aggregator, AggregatorBuilder, Groups};
 pub use allocator_api2::alloc::{AllocError, Allocator};
 #[cfg(feature = "encrypt")]
 pub use block::EncryptionKey;
@@ -135,5 +145,6 @@ pub use memory::{
 pub use memory::{IntoAllocator, set_backend_finder};
 pub use operator::Step;
 pub use serializer::SerializerManager;
+pub use shuffle::{Shuffle, ShuffleReader, ShuffleWriter};
 pub use sort::{ByKey, KeyValues, Sorted, Sorter, SorterBuilder};
 pub use spill_map::{Entries, SpillMap, SpillMapBuilder};

@@ -34,6 +34,14 @@ const _: () = {
     sent::<Probe>();
     sent::<Remaining>();
     sent::<Drain>();
+    sent::<typed::Aggregator<&str, (), Count>>();
+    sent::<typed::Groups<u64, (), Count>>();
+    sent::<typed::Sorter<String, u8>>();
+    sent::<typed::Sorted<u8, u8>>();
+    sent::<typed::Join<u32, &str, ()>>();
+    sent::<Shuffle<&str, Compact>>();
+    sent::<ShuffleWriter<&str, Compact>>();
+    sent::<ShuffleReader<&str, Compact>>();
     sent::<ExchangeWriter>();
     sent::<ExchangeReader>();
     sent::<SpillJob>();

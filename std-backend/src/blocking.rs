@@ -1,7 +1,7 @@
 //! Waiting for the core's futures on a plain thread.
 
 use std::{
-    pin::pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -25,10 +25,20 @@ pub fn read(reader: &mut ExchangeReader) -> Result<Option<BufferGuard>, Error> {
 }
 
 /// Runs a future, such as a [`SpillJob`](spillmap::SpillJob), to its end on this thread.
+#[inline]
 pub fn block_on<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(future);
+    // Most futures of a cursor are ready at once, and those need no waker to be made.
+    match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => sleep_until_ready(future),
+    }
+}
+
+#[inline(never)]
+fn sleep_until_ready<F: Future>(mut future: Pin<&mut F>) -> F::Output {
     let signal = Arc::new(Signal { is_raised: AtomicBool::new(false), thread: thread::current() });
     let waker = Waker::from(signal.clone());
-    let mut future = pin!(future);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return output;

@@ -1,8 +1,7 @@
 //! [spillmap] on a Unix host: the system heap, temporary files, random seeds and sleeping locks.
 //!
 //! ```
-//! let pool = spillmap_std::pool(16 << 20)?;
-//! let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+//! let (pool, spill) = spillmap_std::pool_and_spill(16 << 20)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -36,6 +35,17 @@ pub use lock::SleepingLock;
 pub use setting::BackendSetting;
 use spillmap::{Pool, PoolBuilder, Spill};
 pub use stream::Io;
+
+/// All that an operator needs: a [`pool`] of `limit` bytes, and a [`spill`] to the [`spill_folder`].
+///
+/// # Errors
+///
+/// As those functions.
+pub fn pool_and_spill(limit: usize) -> io::Result<(Pool, Spill)> {
+    let pool = pool(limit)?;
+    let spill = spill(&pool, spill_folder())?;
+    Ok((pool, spill))
+}
 
 /// A pool of `limit` bytes on a [`Heap`] of its own, with the options of [`pool_builder`]. To choose
 /// the backend at run time, see [`BackendSetting`].

@@ -1,73 +1,26 @@
-//! `generate-column SHAPE.keys|SHAPE.build ROWS`: writes a column of little-endian `u64` keys to
-//! standard output, the same on every machine.
-//!
-//! `keys` has `ROWS` keys of the shape. `build` is a join's build side for them: each key at most
-//! once, for half of the possible keys, but no more than a quarter of `ROWS`. The number of
-//! possible keys follows `ROWS`, and the shapes are named for what it is at 20M rows.
+//! `generate-column SHAPE.keys|SHAPE.build ROWS`: writes a column of little-endian `u64` keys, or a
+//! join's build side for them, to standard output.
 
 use std::error::Error;
 use std::io::{self, BufWriter, Write};
 
-use spillmap_benches::mix;
-
-/// Each row draws an id, and each id stands for one key.
-struct Shape {
-    ids: u64,
-    /// Takes the row's number and the number of ids.
-    id_of: fn(u64, u64) -> u64,
-    key_of: fn(u64) -> u64,
-}
-
-/// How far a nearly sorted key may be from its place.
-const JITTER: u64 = 1000;
-
-fn shape(name: &str, rows: u64) -> Option<Shape> {
-    let evenly = |row, ids| mix(row) % ids;
-    // Below 2^62, so that signed and unsigned columns agree.
-    let random = |id| mix(id + (1 << 40)) >> 2;
-    let shape = |ids: u64, id_of, key_of| Some(Shape { ids: ids.max(2), id_of, key_of });
-    match name {
-        "even-1k" => shape(1000, evenly, random),
-        "even-1m" => shape(rows / 20, evenly, random),
-        "even-10m" => shape(rows / 2, evenly, random),
-        // Each power of two of ids is drawn equally often, which is Zipf's law in steps.
-        "skewed" => shape(rows / 2, |row, ids| (mix(row) % ids) >> (mix(!row) % bits(ids)), random),
-        "sequential" => shape(rows, |row, _| row, |id| id),
-        // Equal keys lie together, as the items of an order do.
-        "clustered" => shape(rows / 8, |row, _| row / 8, random),
-        // Timestamps in microseconds that arrive a little out of order.
-        "nearly-sorted" => shape(
-            rows + JITTER,
-            |row, _| row + mix(row) % JITTER,
-            |id| 1_700_000_000_000_000 + id * 250,
-        ),
-        "low-bits" => shape(rows / 20, evenly, |id| id << 32),
-        _ => None,
-    }
-}
-
-fn bits(number: u64) -> u64 {
-    u64::from(number.ilog2()) + 1
-}
+use spillmap_benches::{SHAPES, build_column, key_column};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    const USAGE: &str = "usage: generate-column SHAPE.keys|SHAPE.build ROWS, where SHAPE is \
-        even-1k, even-1m, even-10m, skewed, sequential, clustered, nearly-sorted or low-bits";
+    let usage = || {
+        format!("usage: generate-column SHAPE.keys|SHAPE.build ROWS, with a shape of {SHAPES:?}")
+    };
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [name, rows] = arguments.as_slice() else {
-        return Err(USAGE.into());
+        return Err(usage().into());
     };
-    let ((name, side), rows) = (name.split_once('.').ok_or(USAGE)?, rows.parse::<u64>()?);
-    let Shape { ids, id_of, key_of } = shape(name, rows).ok_or(USAGE)?;
+    let ((name, side), rows) = (name.split_once('.').ok_or_else(usage)?, rows.parse::<u64>()?);
     let mut output = BufWriter::with_capacity(1 << 20, io::stdout().lock());
-    let mut write = |id| output.write_all(&key_of(id).to_le_bytes());
+    let write = |key: u64| output.write_all(&key.to_le_bytes());
     match side {
-        "keys" => (0..rows).try_for_each(|row| write(id_of(row, ids)))?,
-        "build" => {
-            let step = (4 * ids / rows.max(1)).max(2);
-            (0..ids / step).try_for_each(|row| write(row * step))?;
-        }
-        _ => return Err(USAGE.into()),
+        "keys" => key_column(name, rows).ok_or_else(usage)?.try_for_each(write)?,
+        "build" => build_column(name, rows).ok_or_else(usage)?.try_for_each(write)?,
+        _ => return Err(usage().into()),
     }
     Ok(output.flush()?)
 }

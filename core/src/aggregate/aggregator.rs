@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::{
     Groups,
-    combine::Combiner,
+    combiner::Combiner,
     grouping::{Grouping, Stage, Storage},
     intake::Fold,
     mode::Intake,
@@ -325,10 +325,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, const KEY: usize, const STATE: 
         keys: &[[u8; KEY]],
         values: &[[u8; VALUE]],
     ) -> Result<(), BatchError> {
-        self.operator.feed_batch(|grouping, applied| {
-            check_width(values.len(), keys.len()).map_err(Failure::Refusal)?;
-            grouping.push_columns(keys.len(), |row| Frame::new(&keys[row], &values[row]), applied)
-        })
+        self.push_rows(keys.len(), values.len(), |row| Frame::new(&keys[row], &values[row]))
     }
 
     /// [Merges](Self::push_state) the state at each key's position.
@@ -341,9 +338,20 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, const KEY: usize, const STATE: 
         keys: &[[u8; KEY]],
         states: &[[u8; STATE]],
     ) -> Result<(), BatchError> {
+        self.push_rows(keys.len(), states.len(), |row| Frame::state(&keys[row], &states[row]))
+    }
+
+    /// Adds the rows of two columns with these lengths.
+    #[inline(always)]
+    pub(crate) fn push_rows<'a>(
+        &mut self,
+        key_count: usize,
+        value_count: usize,
+        row: impl Fn(usize) -> Frame<'a> + Copy,
+    ) -> Result<(), BatchError> {
         self.operator.feed_batch(|grouping, applied| {
-            check_width(states.len(), keys.len()).map_err(Failure::Refusal)?;
-            grouping.push_columns(keys.len(), |row| Frame::state(&keys[row], &states[row]), applied)
+            check_width(value_count, key_count).map_err(Failure::Refusal)?;
+            grouping.push_columns(key_count, row, applied)
         })
     }
 }

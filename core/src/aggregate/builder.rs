@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use super::{Aggregator, combine::Combiner, intake::Fold};
+use super::{Aggregator, combiner::Combiner, intake::Fold};
 use crate::{
     block::{Fixed, Spill, Variable},
     error::Result,
@@ -92,6 +92,10 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
     pub fn fixed_width<const KEY: usize, const STATE: usize>(
         self,
     ) -> AggregatorBuilder<'a, C, H, Fixed<KEY, STATE>> {
+        self.with_layout()
+    }
+
+    pub(crate) fn with_layout<M>(self) -> AggregatorBuilder<'a, C, H, M> {
         let Self { pool, spill, combiner, hasher, name, max_record_bytes, .. } = self;
         AggregatorBuilder {
             pool,

@@ -8,7 +8,7 @@
 
 use core::ops::Range;
 
-use super::{combine::Combiner, mode::Intake, state::State};
+use super::{combiner::Combiner, mode::Intake, state::State};
 use crate::{
     block::{Fixed, Frame},
     bytes::array_at,

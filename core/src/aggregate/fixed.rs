@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use super::{
     columns::{Rows, folded},
-    combine::Combiner,
+    combiner::Combiner,
     grouping::{Grouped, Grouping, Storage},
     intake::{Fold, NoRoom},
     mode::Mode,

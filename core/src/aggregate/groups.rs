@@ -2,7 +2,7 @@
 
 use core::{fmt, task::Waker};
 
-use super::{combine::Combiner, grouping::Grouping, intake::Fold};
+use super::{combiner::Combiner, grouping::Grouping, intake::Fold};
 use crate::{
     block::{Columns, Fixed, Variable},
     error::Result,

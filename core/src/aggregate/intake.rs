@@ -3,7 +3,7 @@
 use core::{cell::Cell, iter};
 
 use super::{
-    combine::Combiner,
+    combiner::Combiner,
     grouping::{Grouped, Grouping, Stage, Storage},
     mode::Mode,
     state::State,

@@ -38,7 +38,7 @@
 mod aggregator;
 mod builder;
 mod columns;
-pub mod combine;
+mod combiner;
 mod fixed;
 mod grouping;
 mod groups;
@@ -52,4 +52,12 @@ mod variable;
 
 pub use aggregator::Aggregator;
 pub use builder::AggregatorBuilder;
+pub use combiner::{Combiner, OVERFLOW, WRONG_LENGTH};
 pub use groups::Groups;
+pub use state::{CombineError, State};
+
+/// A row layout that an aggregator takes, for the layers that are generic over it.
+#[expect(private_bounds, reason = "the layout's methods stay in this module")]
+pub(crate) trait AggregatorLayout: intake::Fold {}
+
+impl<L: intake::Fold> AggregatorLayout for L {}

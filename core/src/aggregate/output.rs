@@ -3,7 +3,7 @@
 use core::{mem, task::Waker};
 
 use super::{
-    combine::Combiner,
+    combiner::Combiner,
     grouping::{Grouping, Stage, Storage},
     intake::Fold,
     mode::Intake,

@@ -4,7 +4,7 @@
 //! Those of one key are then neighbours, in arrival order, and are merged in the scratch space.
 
 use super::{
-    combine::Combiner,
+    combiner::Combiner,
     grouping::{Grouping, Stage, Storage},
     intake::{Fold, failure_of},
     state::State,

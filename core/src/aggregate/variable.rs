@@ -1,7 +1,7 @@
 //! Folding rows of any length into a table. A state that changes its length moves to a new record.
 
 use super::{
-    combine::Combiner,
+    combiner::Combiner,
     grouping::{Grouped, Grouping, Storage},
     intake::{Fold, NoRoom, failure_of},
     state::State,

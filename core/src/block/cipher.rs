@@ -65,6 +65,13 @@ struct Counted {
 #[derive(Clone)]
 pub(super) struct Cipher(Shared<Counted>);
 
+/// Clones are equal.
+impl PartialEq for Cipher {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.same_block(&other.0)
+    }
+}
+
 impl Cipher {
     pub(super) fn new(pool: &Pool, key: EncryptionKey) -> Result<Self> {
         let varies = key.draw_salt()? != key.draw_salt()?;

@@ -53,6 +53,15 @@ impl Codec {
         false
     }
 
+    /// Whether `other` compresses as this one does, and has the same key.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        #[cfg(feature = "encrypt")]
+        if self.cipher != other.cipher {
+            return false;
+        }
+        self.compresses == other.compresses
+    }
+
     /// Checks that `pool` may hold the rows that this codec encodes.
     pub(super) fn admit(&self, pool: &Pool) -> Result<()> {
         if self.encrypts() { admit_key(pool) } else { Ok(()) }

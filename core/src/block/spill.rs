@@ -121,7 +121,7 @@ impl Spill {
     }
 
     /// The codec of an exchange's blocks.
-    pub(super) fn shuffle_codec(&self) -> &Codec {
+    pub(crate) fn shuffle_codec(&self) -> &Codec {
         &self.inner.shuffle_codec
     }
 

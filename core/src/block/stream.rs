@@ -59,8 +59,11 @@ impl<S: Sink + ?Sized> Sink for &mut S {
     }
 }
 
-/// Where a stream is read from. It must end where the stream does. A byte slice is one, and
-/// `spillmap_std::Io` makes one of any `std::io::Read`.
+/// Where a stream is read from. A byte slice is one, and `spillmap_std::Io` makes one of any
+/// `std::io::Read`.
+///
+/// A reader takes nothing past its stream's last block. So lend it the source, read until `None`,
+/// and the source is at the start of whatever follows.
 pub trait Source {
     /// Fills some of `buffer` and says how much, which is 0 only at the end.
     ///

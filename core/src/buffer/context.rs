@@ -130,7 +130,20 @@ impl BufferContext {
     /// `None` if it is released, or a spill has started before.
     pub fn start_spilling(&self) -> Option<(SpillGuard, SpillEnd)> {
         let guard = SpillGuard(self.guard(self.counted.start_spill()?));
-        Some((guard, SpillEnd(self.counted.clone())))
+        Some((guard, SpillEnd { counted: self.counted.clone(), place: None }))
+    }
+
+    /// A future of the end of the spill, for any number of tasks. `None` if no spill has started.
+    ///
+    /// # Errors
+    ///
+    /// The refusal of `pool` to hold one more waker.
+    #[doc(alias = "getSpilledFuture")]
+    pub fn spill_end(&self, pool: &Pool) -> Result<Option<SpillEnd>> {
+        let place = self.spill_status().map(|_| self.counted.other_wakers().take_place(pool));
+        Ok(place
+            .transpose()?
+            .map(|place| SpillEnd { counted: self.counted.clone(), place: Some(place) }))
     }
 
     /// Gives the bytes to the consumer `id`.
@@ -259,20 +272,33 @@ impl Deref for SpillGuard {
 /// The end of a spill: [`SpillStatus::Stored`] or [`SpillStatus::Failed`].
 ///
 /// It does not keep the bytes in memory. [`BufferContext::spill_status`] polls without a waker.
-pub struct SpillEnd(Counted);
+pub struct SpillEnd {
+    counted: Counted,
+    /// Its place among the wakers of those who did not start the spill.
+    place: Option<usize>,
+}
 
 impl Future for SpillEnd {
     type Output = SpillStatus;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<SpillStatus> {
         // The waker is stored before the status is read, so a spill that ends in between wakes it.
-        self.0.replace_waker(Some(context.waker().clone()));
-        match self.0.state().spill_status() {
+        match self.place {
+            Some(place) => self.counted.other_wakers().set(place, context.waker()),
+            None => drop(self.counted.replace_waker(Some(context.waker().clone()))),
+        }
+        match self.counted.state().spill_status() {
             None | Some(SpillStatus::Pending) => Poll::Pending,
-            Some(end) => {
-                self.0.replace_waker(None);
-                Poll::Ready(end)
-            }
+            Some(end) => Poll::Ready(end),
+        }
+    }
+}
+
+impl Drop for SpillEnd {
+    fn drop(&mut self) {
+        match self.place {
+            Some(place) => self.counted.other_wakers().leave(place),
+            None => drop(self.counted.replace_waker(None)),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::state::{SpillStatus, State};
 use crate::{
     error::Result,
     memory::{
-        Guarded, Page, Pool, PoolLock, Shared,
+        Guarded, Page, Pool, PoolLock, Shared, Wakers,
         sync::{AtomicUsize, Ordering},
     },
 };
@@ -27,8 +27,9 @@ struct Cell {
     is_recycled: bool,
     /// A bit for each consumer's id.
     consumed: [AtomicUsize; 256 / WORD_BITS],
-    /// Who awaits the end of the spill.
+    /// Who awaits the end of the spill. Its starter has a place here, and so needs no memory.
     waker: Guarded<Option<Waker>, PoolLock>,
+    other_wakers: Wakers,
 }
 
 // SAFETY: by the invariants, the page is never changed while anyone else can reach it.
@@ -49,6 +50,7 @@ impl Counted {
             is_recycled,
             consumed: Default::default(),
             waker: pool.guard(None),
+            other_wakers: Wakers::new(pool),
         };
         Shared::new(cell, pool).map(Self)
     }
@@ -102,6 +104,10 @@ impl Counted {
         self.0.waker.with(|slot| mem::replace(slot, waker))
     }
 
+    pub(super) fn other_wakers(&self) -> &Wakers {
+        &self.0.other_wakers
+    }
+
     fn consumed_bit(&self, id: u8) -> (&AtomicUsize, usize) {
         (&self.0.consumed[usize::from(id) / WORD_BITS], 1 << (usize::from(id) % WORD_BITS))
     }
@@ -143,8 +149,9 @@ impl Reference {
 impl Drop for Reference {
     fn drop(&mut self) {
         self.counted.step(|state| Some(state.give_back(self.outcome)));
-        if let Some(waker) = self.outcome.and_then(|_| self.counted.replace_waker(None)) {
-            waker.wake();
+        if self.outcome.is_some() {
+            self.counted.replace_waker(None).into_iter().for_each(Waker::wake);
+            self.counted.other_wakers().wake_all();
         }
     }
 }

@@ -19,7 +19,7 @@
 //!
 //! # Locking
 //!
-//! Each transition is one compare-and-swap. Only the waker of a spill's end is under the host's lock.
+//! Each transition is one compare-and-swap. Only the wakers of a spill's end are under the host's lock.
 
 mod context;
 mod counted;

@@ -91,14 +91,32 @@ impl ExchangeWriter {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
+        let room = self.room(subpartition, len)?;
+        if len > 0 {
+            fill(&mut room[..len]);
+        }
+        self.commit(subpartition, len)
+    }
+
+    /// The free part of a subpartition's buffer, which is at least `len` bytes. It is not zeroed.
+    #[inline(always)]
+    pub(crate) fn room(&mut self, subpartition: usize, len: usize) -> Result<&mut [u8]> {
         self.state.index.check().map_err(|error| self.note(error))?;
         self.state.sizes.check_subpartition(subpartition)?;
-        let open = match &mut self.open[subpartition] {
-            _ if len == 0 => return Ok(()),
-            Some(open) if len <= open.buffer.capacity() - open.len => open,
-            _ => self.reopen(subpartition, len)?,
-        };
-        fill(&mut open.buffer.page_mut()[open.len..][..len]);
+        if len
+            > self.open[subpartition].as_ref().map_or(0, |open| open.buffer.capacity() - open.len)
+        {
+            self.reopen(subpartition, len)?;
+        }
+        Ok(self.open[subpartition]
+            .as_mut()
+            .map_or(&mut [], |open| &mut open.buffer.page_mut()[open.len..]))
+    }
+
+    /// Appends the first `len` bytes of the [room](Self::room).
+    #[inline(always)]
+    pub(crate) fn commit(&mut self, subpartition: usize, len: usize) -> Result<()> {
+        let Some(open) = &mut self.open[subpartition] else { return Ok(()) };
         open.len += len;
         if open.len == open.buffer.capacity() { self.flush(subpartition) } else { Ok(()) }
     }
@@ -159,7 +177,7 @@ impl ExchangeWriter {
 
     /// Replaces a subpartition's buffer with one that has room for `len` bytes.
     #[cold]
-    fn reopen(&mut self, subpartition: usize, len: usize) -> Result<&mut Open> {
+    fn reopen(&mut self, subpartition: usize, len: usize) -> Result<()> {
         let max_bytes = self.state.sizes.buffer_bytes;
         if len > max_bytes {
             return Err(Error::RecordTooLarge { bytes: len, max_bytes });
@@ -168,7 +186,8 @@ impl ExchangeWriter {
         self.grow_for(len).map_err(|error| self.note(error))?;
         self.flush(subpartition)?;
         let buffer = self.state.take_buffer().map_err(|error| self.note(error))?;
-        Ok(self.open[subpartition].insert(Open { buffer, len: 0 }))
+        self.open[subpartition] = Some(Open { buffer, len: 0 });
+        Ok(())
     }
 
     /// Ends the small start if a write of `len` bytes needs that, or if this is no short job.

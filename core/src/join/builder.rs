@@ -138,6 +138,10 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     pub fn fixed_width<const KEY: usize, const VALUE: usize>(
         self,
     ) -> JoinBuilder<'a, H, Fixed<KEY, VALUE>> {
+        self.with_layout()
+    }
+
+    pub(crate) fn with_layout<M>(self) -> JoinBuilder<'a, H, M> {
         let Self { pool, spill, kind, hasher, filter, max_record, name, .. } = self;
         JoinBuilder { pool, spill, kind, hasher, filter, max_record, name, layout: PhantomData }
     }

@@ -230,10 +230,30 @@ where
         self.remaining.advance(budget, waker)
     }
 
+    /// Works on `rows`, which come before the cursor's own, until there is a result or `budget` is
+    /// spent. Says whether they are all done, and gives back a row that it has drawn and not used.
+    pub(crate) fn advance_over<B: AsRef<[u8]>>(
+        &mut self,
+        rows: impl Iterator<Item = (B, B)>,
+        budget: &mut Budget,
+        waker: Option<&Waker>,
+    ) -> (Result<bool>, Option<(B, B)>) {
+        let Stage::Joining(probe) = &mut self.remaining.0 else { return (Ok(true), None) };
+        let mut input = Input::new(rows);
+        probe.is_in_batch = true;
+        (input.advance(probe, budget, waker).map(|_| !probe.is_in_batch), input.unusual)
+    }
+
+    /// Whether a result is at hand.
+    #[inline(always)]
+    pub(crate) fn has_result(&mut self) -> bool {
+        self.remaining.batch().is_some_and(Batch::seek)
+    }
+
     /// The batch at its next result, or `None` at the end.
     #[inline(always)]
     pub(super) fn seek(&mut self) -> Result<Option<&mut Batch<L>>> {
-        if !self.remaining.batch().is_some_and(Batch::seek) {
+        if !self.has_result() {
             until_ready(|budget| self.advance(budget, None))?;
         }
         Ok(self.remaining.batch())

@@ -16,7 +16,7 @@ const TAKEN_BYTES_PER_LOAD: usize = 16;
 pub(super) struct Input<I: Iterator> {
     rows: Fuse<I>,
     /// A row that was taken, and has to be checked or given room before it joins a batch.
-    unusual: Option<I::Item>,
+    pub(super) unusual: Option<I::Item>,
     /// Set while `rows` runs. If it panics a row may be lost, so the flag then poisons the probe.
     is_taking_rows: bool,
 }

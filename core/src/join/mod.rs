@@ -118,3 +118,8 @@ pub use filter::{Pair, Pairs};
 pub use join::Join;
 pub use kind::{JoinKind, Row};
 pub use probe::Probe;
+
+/// A row layout that a join takes, for the layers that are generic over it.
+pub(crate) trait JoinableLayout: layout::JoinLayout {}
+
+impl<L: layout::JoinLayout> JoinableLayout for L {}

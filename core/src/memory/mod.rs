@@ -68,6 +68,7 @@ mod try_lock;
 mod usage;
 mod vec;
 mod victim;
+mod wakers;
 
 pub use allocation::Page;
 pub(crate) use allocation::{Plain, cast_mut};
@@ -92,3 +93,4 @@ pub(crate) use try_lock::TryLock;
 pub(crate) use usage::NamedAccount;
 pub use usage::Usage;
 pub(crate) use vec::PoolVec;
+pub(crate) use wakers::Wakers;

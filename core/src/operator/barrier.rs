@@ -11,7 +11,7 @@ use core::{mem, task::Waker};
 
 use crate::{
     error::{Error, Result},
-    memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
+    memory::{Guarded, Pool, PoolLock, Shared, Wakers},
 };
 
 #[derive(Default)]
@@ -19,47 +19,34 @@ struct State {
     /// How many parties are expected and have not arrived.
     absent: usize,
     failure: Option<Error>,
-    /// A place for each party.
-    wakers: PoolVec<Option<Waker>>,
+}
+
+struct Inner {
+    state: Guarded<State, PoolLock>,
+    wakers: Wakers,
 }
 
 #[derive(Clone)]
-pub(crate) struct Barrier(Shared<Guarded<State, PoolLock>>);
+pub(crate) struct Barrier(Shared<Inner>);
 
 impl Barrier {
     pub(crate) fn new(pool: &Pool) -> Result<Self> {
-        Shared::new(pool.guard(State::default()), pool).map(Self)
+        Shared::new(Inner { state: pool.guard(State::default()), wakers: Wakers::new(pool) }, pool)
+            .map(Self)
     }
 
     /// Adds a party. Nobody waits for it until it is [enlisted](Party::enlist), so a sibling whose
     /// other parts are refused can be dropped with no harm.
     pub(crate) fn add_party(&self, pool: &Pool) -> Result<Party> {
-        // It goes round again only if another thread has added a party meanwhile.
-        loop {
-            let number = self.0.with(|state| state.wakers.len());
-            let longer = PoolVec::with_capacity(pool, number + 1, Request::Required)?;
-            let (is_added, _spare) = self.0.with(|State { wakers, .. }| {
-                let spare = if wakers.len() == number { wakers.move_into(longer) } else { longer };
-                (wakers.len() == number && wakers.push(None).is_ok(), spare)
-            });
-            if is_added {
-                let barrier = self.clone();
-                return Ok(Party { barrier, number, is_absent: false, holds_rows: false });
-            }
-        }
-    }
-
-    fn wake_all(&self) {
-        for number in 0..self.0.with(|state| state.wakers.len()) {
-            self.0.with(|state| state.wakers[number].take()).into_iter().for_each(Waker::wake);
-        }
+        let place = self.0.wakers.take_place(pool)?;
+        Ok(Party { barrier: self.clone(), place, is_absent: false, holds_rows: false })
     }
 }
 
 /// One sibling's handle of a [`Barrier`].
 pub(crate) struct Party {
     pub(crate) barrier: Barrier,
-    number: usize,
+    place: usize,
     is_absent: bool,
     /// Set while it has taken a part of the common answer, and has not given all of that out.
     pub(crate) holds_rows: bool,
@@ -69,18 +56,18 @@ impl Party {
     /// Makes the others wait for it.
     pub(crate) fn enlist(&mut self) {
         if !mem::replace(&mut self.is_absent, true) {
-            self.barrier.0.with(|state| state.absent += 1);
+            self.barrier.0.state.with(|state| state.absent += 1);
         }
     }
 
     pub(crate) fn arrive(&mut self) {
         let is_last = mem::take(&mut self.is_absent)
-            && self.barrier.0.with(|state| {
+            && self.barrier.0.state.with(|state| {
                 state.absent -= 1;
                 state.absent == 0
             });
         if is_last {
-            self.barrier.wake_all();
+            self.barrier.0.wakers.wake_all();
         }
     }
 
@@ -88,17 +75,12 @@ impl Party {
     /// or when one has failed the others.
     #[inline(never)]
     pub(crate) fn wait(&self, waker: Option<&Waker>) -> Result<()> {
-        let mut waker = waker.cloned();
-        self.barrier.0.with(|state| match state.failure {
+        let Inner { state, wakers } = &*self.barrier.0;
+        waker.into_iter().for_each(|waker| wakers.set(self.place, waker));
+        state.with(|state| match state.failure {
             Some(failure) => Err(failure),
             None if state.absent == 0 => Ok(()),
-            None => {
-                if waker.is_some() {
-                    // The earlier waker is dropped outside the lock.
-                    mem::swap(&mut state.wakers[self.number], &mut waker);
-                }
-                Err(Error::WouldBlock)
-            }
+            None => Err(Error::WouldBlock),
         })
     }
 
@@ -117,14 +99,15 @@ impl Party {
     /// Fails the others with `error`, if this party has rows that they need.
     fn abandon(&self, error: Error) {
         if self.is_absent || self.holds_rows {
-            self.barrier.0.with(|state| state.failure = state.failure.or(Some(error)));
-            self.barrier.wake_all();
+            self.barrier.0.state.with(|state| state.failure = state.failure.or(Some(error)));
+            self.barrier.0.wakers.wake_all();
         }
     }
 }
 
 impl Drop for Party {
     fn drop(&mut self) {
+        self.barrier.0.wakers.leave(self.place);
         self.abandon(Error::Abandoned);
     }
 }

@@ -67,9 +67,14 @@ impl Sizing {
         Ok(Self::under(limit, spill, max_record))
     }
 
+    /// The longest record that is accepted under `limit`.
+    pub(crate) fn max_record(limit: usize, named: Option<usize>) -> usize {
+        named.unwrap_or((limit / 64).min(1 << 20))
+    }
+
     /// The first sizing under `limit`.
     pub(crate) fn under(limit: usize, spill: &Spill, named_record: Option<usize>) -> Self {
-        let max_record = named_record.unwrap_or((limit / 64).min(1 << 20));
+        let max_record = Self::max_record(limit, named_record);
         let scale = limit.min(FIRST_SCALE);
         let first = Self {
             limit,

@@ -8,7 +8,7 @@ use super::{
     manager::{SerializerManager, write_all},
     policy::BlockId,
     typed::Writer,
-    value::Value,
+    value::{Picked, Value},
 };
 use crate::{
     block::{Sink, Source},
@@ -55,8 +55,11 @@ impl<D> SerializerManager<D> {
     ) -> Result<S> {
         let made = GroupWriter::new(pool, &self.settings, Contents::compact::<Record>(id), sink);
         // No default serializer is needed, so any will do as the writer's type.
-        let writer =
-            made.map(|groups| Writer { groups, default: None::<Compact>, values: PhantomData });
+        let writer = made.map(|groups| Writer {
+            groups,
+            serializer: Picked::<Compact>(None),
+            values: PhantomData,
+        });
         write_all::<Record, _, _>(writer, map.iter())
     }
 

@@ -56,7 +56,7 @@ macro_rules! compact {
 
             #[inline(always)]
             fn write_compact(value: &Self::Borrowed<'_>, output: &mut Output<'_>) {
-                $write(*value, output);
+                $write(value, output);
             }
 
             #[inline(always)]
@@ -77,8 +77,33 @@ compact!(write_signed, read_signed: i16, i32, i64);
 compact!(&[u8] => &'a [u8], slice_tag::<u8>(), write_bytes, read_bytes);
 compact!(&str => &'a str, TypeTag(14), write_bytes, read_str);
 
+/// The owned types, which a stream holds as it does the borrowed ones.
+#[cfg(feature = "alloc")]
+mod owned {
+    use alloc::{string::String, vec::Vec};
+
+    use super::*;
+
+    compact!(String => String, TypeTag(14), write_bytes, |bytes| read_str(bytes).map(String::from));
+    compact!(Vec<u8> => Vec<u8>, slice_tag::<u8>(), write_bytes, |bytes| read_bytes(bytes).map(Vec::from));
+
+    /// Postcard writes these vectors and their slices differently, so their tags differ.
+    macro_rules! vectors {
+        ($($type:ty),*) => {$(
+            compact!(
+                Vec<$type> => Vec<$type>,
+                TypeTag(64 + <$type>::NUMBER),
+                |vector: &Vec<$type>, output| Slice::<$type>::write_compact(&Slice::new(vector), output),
+                |bytes| Slice::<$type>::read_compact(bytes).map(|slice| slice.iter().collect())
+            );
+        )*};
+    }
+
+    vectors!(u16, u32, u64, i8, i16, i32, i64, f32, f64, bool, char);
+}
+
 #[inline(always)]
-fn write_fixed<T: Fixed>(value: T, output: &mut Output<'_>) {
+fn write_fixed<T: Fixed>(&value: &T, output: &mut Output<'_>) {
     if let Some(room) = output.take(size_of::<T>()) {
         value.store(room);
     }
@@ -90,7 +115,7 @@ fn read_fixed<T: Fixed>(bytes: &mut &[u8]) -> Option<T> {
 }
 
 #[inline(always)]
-fn write_unsigned(value: impl Into<u64>, output: &mut Output<'_>) {
+fn write_unsigned(&value: &(impl Copy + Into<u64>), output: &mut Output<'_>) {
     varint::write(value.into(), output);
 }
 
@@ -100,7 +125,7 @@ fn read_unsigned<T: TryFrom<u64>>(bytes: &mut &[u8]) -> Option<T> {
 }
 
 #[inline(always)]
-fn write_signed(value: impl Into<i64>, output: &mut Output<'_>) {
+fn write_signed(&value: &(impl Copy + Into<i64>), output: &mut Output<'_>) {
     varint::write(zigzag(value.into()), output);
 }
 

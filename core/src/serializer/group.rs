@@ -328,9 +328,7 @@ impl<S: Source> GroupReader<S> {
             verify(self.position == self.end, "bytes are left over in a group")?;
             if self.groups.state.stream.has_ended() {
                 verify(self.received == 0, "a value is cut short")?;
-                let rest = self.source.read(&mut [0]);
-                let ended = rest.and_then(|len| verify(len == 0, "bytes follow the last block"));
-                return self.groups.latch(ended).map(|()| false);
+                return Ok(false);
             }
             // The page grows with what has arrived, never with what is claimed. A refusal does not
             // latch: the next call goes on from here.

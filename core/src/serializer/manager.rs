@@ -7,10 +7,10 @@ use super::{
     group::{Contents, GroupReader, GroupWriter},
     policy::{BlockId, BlockKind, DEFAULT_SWITCHES, Settings, Switches},
     typed::{Reader, Writer},
-    value::{Encode, Serializer, SerializerId, TypeTag, Value},
+    value::{Encode, Picked, Serializer, SerializerId, TypeTag, Value},
 };
 use crate::{
-    block::{CodecOptions, Compression, Secrecy, Sink, Source, Spill, SpillStore},
+    block::{Codec, CodecOptions, Compression, Secrecy, Sink, Source, Spill, SpillStore},
     error::{Result, require},
     memory::Pool,
 };
@@ -79,7 +79,7 @@ impl<D: Serializer> SerializerManager<D> {
     ///
     /// As [`SpillBuilder::build`](crate::SpillBuilder::build).
     pub fn spill(&self, pool: &Pool, store: impl SpillStore) -> Result<Spill> {
-        let codec = |kind| self.settings.codec(self.compresses(kind));
+        let codec = |kind| self.codec_for(kind);
         Spill::with_codecs(pool, store, codec(BlockKind::Spill), codec(BlockKind::Shuffle), false)
     }
 
@@ -169,9 +169,9 @@ impl<D: Serializer> SerializerManager<D> {
         tag: TypeTag,
         sink: S,
     ) -> Result<Writer<T, D, S>> {
-        let (contents, default) = self.pick::<T>(id, tag)?;
+        let (contents, serializer) = self.pick::<T>(id, tag)?;
         let groups = GroupWriter::new(pool, &self.settings, contents, sink)?;
-        Ok(Writer { groups, default, values: PhantomData })
+        Ok(Writer { groups, serializer, values: PhantomData })
     }
 
     /// Starts to read the stream `id` from `source`. The writer's key must be this manager's, but
@@ -202,19 +202,31 @@ impl<D: Serializer> SerializerManager<D> {
         tag: TypeTag,
         source: S,
     ) -> Result<Reader<T, D, S>> {
-        let (contents, default) = self.pick::<T>(id, tag)?;
+        let (contents, serializer) = self.pick::<T>(id, tag)?;
         let groups = GroupReader::new(pool, &self.settings, contents, source)?;
-        Ok(Reader { groups, default, values: PhantomData })
+        Ok(Reader { groups, serializer, values: PhantomData })
     }
 
-    /// Describes a stream, and gives the default serializer if that is to be used.
-    fn pick<T: Value>(&self, id: BlockId, tag: TypeTag) -> Result<(Contents, Option<D>)> {
+    /// Describes a stream, and gives its serializer.
+    fn pick<T: Value>(&self, id: BlockId, tag: TypeTag) -> Result<(Contents, Picked<D>)> {
         let is_honest = !tag.is_compact() || T::IS_COMPACT && tag == T::tag();
         require(is_honest, "tag", "a named tag, or that of the compact type itself")?;
         let older_tag = (tag == T::tag()).then(T::older_tag);
         let serializer = self.serializer_for(id.kind, tag);
         let contents = Contents { id, serializer, tag, older_tag };
-        Ok((contents, (!id.kind.picks_compact(tag)).then(|| self.default.clone())))
+        Ok((contents, self.pick_for(id.kind, tag)))
+    }
+
+    pub(crate) fn pick_for(&self, kind: BlockKind, tag: TypeTag) -> Picked<D> {
+        Picked((!kind.picks_compact(tag)).then(|| self.default.clone()))
+    }
+
+    pub(crate) fn codec_for(&self, kind: BlockKind) -> Codec {
+        self.settings.codec(self.compresses(kind))
+    }
+
+    pub(crate) fn max_value_bytes(&self) -> usize {
+        self.settings.max_value_bytes
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A [`SerializerManager`] picks the serializer, the compression and the encryption for each kind
 //! of block. A stream that is cut short, reordered or altered is an error, and so is reading it as
-//! another type.
+//! another type. A reader stops at its stream's last block, so streams can follow one another on a pipe.
 //!
 //! ```
 //! use spillmap::serializer::{BlockId, Compact, SerializerManager};
@@ -24,7 +24,8 @@
 //! # Types
 //!
 //! The compact types are `bool`, `char`, `f32`, `f64`, integers of 8 to 64 bits, `()`, a [`Slice`]
-//! of any of those, `&[u8]`, `&str`, and a pair of compact types. Any other type goes to the
+//! of any of those, `&[u8]`, `&str`, and a pair of compact types. With the `alloc` feature, so are
+//! `String` and a `Vec` of numbers, `bool` or `char`. Any other type goes to the
 //! manager's default serializer. It implements [`Value`] or, with the `serde` feature, goes in the
 //! `Serde` wrapper.
 
@@ -65,7 +66,7 @@ mod postcard;
 mod slice;
 mod typed;
 mod value;
-mod varint;
+pub(crate) mod varint;
 
 #[cfg(feature = "serde")]
 pub use self::postcard::{Postcard, Serde, SerdeRef};
@@ -77,4 +78,5 @@ pub use manager::{SerializerManager, SerializerManagerBuilder};
 pub use policy::{BlockId, BlockKind};
 pub use slice::{Primitive, Slice};
 pub use typed::{Reader, Writer};
+pub(crate) use value::Picked;
 pub use value::{Decode, Encode, Output, Serializer, SerializerId, TypeTag, Value};

@@ -58,8 +58,33 @@ impl Postcard {
         Self { max_depth: levels }
     }
 
+    /// Writes `value`, and has `read_back` take it off the front of what was written.
     #[inline]
-    fn read<'a, T: Deserialize<'a>>(self, bytes: &mut &'a [u8], code: &Cell<u32>) -> Option<T> {
+    pub(crate) fn write(
+        self,
+        value: &impl Serialize,
+        output: &mut Output<'_>,
+        read_back: impl FnOnce(&mut &[u8], &Cell<u32>) -> bool,
+    ) -> Result<(), u32> {
+        let (start, code) = (output.position, Cell::new(0));
+        let value = Limited::new(value, self.max_depth, &code);
+        postcard::serialize_with_flavor(&value, Appender(output)).map_err(|_| code.get())?;
+        // A value that did not fit is written again, and checked then.
+        if let Some(mut written) = output.buffer.get(start..output.position) {
+            code.set(UNREADABLE);
+            if !read_back(&mut written, &code) || !written.is_empty() {
+                return Err(code.get());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn read<'a, T: Deserialize<'a>>(
+        self,
+        bytes: &mut &'a [u8],
+        code: &Cell<u32>,
+    ) -> Option<T> {
         let mut deserializer = postcard::Deserializer::from_bytes(bytes);
         let value = T::deserialize(Limited::new(&mut deserializer, self.max_depth, code)).ok()?;
         *bytes = deserializer.finalize().ok()?;
@@ -80,19 +105,12 @@ impl Serializer for Postcard {
 impl<T: for<'a> Value<Borrowed<'a>: Serialize + Deserialize<'a>>> Encode<T> for Postcard {
     #[inline]
     fn encode(&self, value: &T::Borrowed<'_>, output: &mut Output<'_>) -> Result<(), u32> {
-        let (start, code) = (output.position, Cell::new(0));
-        let value = Limited::new(value, self.max_depth, &code);
-        postcard::serialize_with_flavor(&value, Appender(output)).map_err(|_| code.get())?;
-        // A value that did not fit is written again, and checked then.
-        if !T::IS_COMPACT
-            && let Some(mut written) = output.buffer.get(start..output.position)
-        {
-            code.set(UNREADABLE);
-            if self.read::<T::Borrowed<'_>>(&mut written, &code).is_none() || !written.is_empty() {
-                return Err(code.get());
+        self.write(value, output, |bytes, code| {
+            if T::IS_COMPACT {
+                *bytes = &[];
             }
-        }
-        Ok(())
+            T::IS_COMPACT || self.read::<T::Borrowed<'_>>(bytes, code).is_some()
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 
 use super::{
     group::{GroupReader, GroupWriter},
-    value::{Decode, Encode, Value},
+    value::{Decode, Encode, Picked, Value},
 };
 use crate::{
     block::{Sink, Source},
@@ -40,8 +40,7 @@ use crate::{
 #[doc(alias = "SerializationStream")]
 pub struct Writer<T, D, S> {
     pub(super) groups: GroupWriter<S>,
-    /// `None` where the compact serializer was picked.
-    pub(super) default: Option<D>,
+    pub(super) serializer: Picked<D>,
     pub(super) values: PhantomData<fn(T)>,
 }
 
@@ -56,16 +55,10 @@ impl<T: Value, D: Encode<T>, S: Sink> Writer<T, D, S> {
     /// write to the sink, no call succeeds.
     #[inline(always)]
     pub fn write(&mut self, value: &T::Borrowed<'_>) -> Result<()> {
-        match &self.default {
-            Some(default) => self.groups.push(|output| default.encode(value, output)),
-            None => self.groups.push(
-                #[inline(always)]
-                |output| {
-                    T::write_compact(value, output);
-                    Ok(())
-                },
-            ),
-        }
+        self.groups.push(
+            #[inline(always)]
+            |output| self.serializer.encode::<T>(value, output),
+        )
     }
 
     /// Ends the block at hand and flushes the sink, so that a reader gets the values so far.
@@ -93,8 +86,7 @@ opaque_debug!(Writer<T, D, S>);
 #[doc(alias = "DeserializationStream")]
 pub struct Reader<T, D, S> {
     pub(super) groups: GroupReader<S>,
-    /// `None` where the compact serializer was picked.
-    pub(super) default: Option<D>,
+    pub(super) serializer: Picked<D>,
     pub(super) values: PhantomData<fn() -> T>,
 }
 
@@ -112,17 +104,9 @@ impl<T: Value, D: Decode<T>, S: Source> Reader<T, D, S> {
     /// the pool's refusal of room for a long value: the next call goes on where this one stopped.
     #[inline(always)]
     pub fn next_value(&mut self) -> Result<Option<T::Borrowed<'_>>> {
-        let default = &self.default;
         self.groups.pop(
             #[inline(always)]
-            |bytes| match default {
-                Some(default) => {
-                    // A user's serializer could put any slice in the place of the rest.
-                    let len = bytes.len();
-                    default.decode(bytes).filter(|_| bytes.len() <= len)
-                }
-                None => T::read_compact(bytes),
-            },
+            |bytes| self.serializer.decode::<T>(bytes),
         )
     }
 }

@@ -171,6 +171,41 @@ pub trait Decode<T: Value>: Serializer {
     fn decode<'a>(&self, bytes: &mut &'a [u8]) -> Option<T::Borrowed<'a>>;
 }
 
+/// The serializer that a manager has picked: its default one, or `None` for the compact one.
+#[derive(Clone)]
+pub(crate) struct Picked<D>(pub(super) Option<D>);
+
+impl<D> Picked<D> {
+    #[inline(always)]
+    pub(crate) fn encode<T: Value>(
+        &self,
+        value: &T::Borrowed<'_>,
+        output: &mut Output<'_>,
+    ) -> Result<(), u32>
+    where
+        D: Encode<T>,
+    {
+        match &self.0 {
+            Some(default) => default.encode(value, output),
+            None => {
+                T::write_compact(value, output);
+                Ok(())
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn decode<'a, T: Value>(&self, bytes: &mut &'a [u8]) -> Option<T::Borrowed<'a>>
+    where
+        D: Decode<T>,
+    {
+        let Some(default) = &self.0 else { return T::read_compact(bytes) };
+        // A user's serializer could put any slice in the place of the rest.
+        let len = bytes.len();
+        default.decode(bytes).filter(|_| bytes.len() <= len)
+    }
+}
+
 /// Where a serializer writes a value. What does not fit is only counted, so writing cannot fail.
 pub struct Output<'a> {
     pub(super) buffer: &'a mut [u8],
@@ -178,7 +213,18 @@ pub struct Output<'a> {
     pub(super) position: usize,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    #[inline(always)]
+    pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
+        Self { buffer, position: 0 }
+    }
+
+    /// The bytes that have been written or counted.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.position
+    }
+
     /// Appends `bytes`.
     #[inline(always)]
     pub fn write(&mut self, bytes: &[u8]) {

@@ -45,12 +45,12 @@ fn padded(bytes: &[u8]) -> [u8; 8] {
 
 /// As `write`, for a length. Most take one byte, so a branch for those pays.
 #[inline(always)]
-pub(super) fn write_len(len: usize, output: &mut Output<'_>) {
+pub(crate) fn write_len(len: usize, output: &mut Output<'_>) {
     if len < 128 { output.write(&[(len as u8) << 1 | 1]) } else { write(len as u64, output) }
 }
 
 #[inline(always)]
-pub(super) fn read_len(bytes: &mut &[u8]) -> Option<usize> {
+pub(crate) fn read_len(bytes: &mut &[u8]) -> Option<usize> {
     read(bytes)?.try_into().ok()
 }
 

@@ -115,6 +115,10 @@ where
     pub fn fixed_width<const KEY: usize, const VALUE: usize>(
         self,
     ) -> SorterBuilder<'a, F, Fixed<KEY, VALUE>> {
+        self.with_layout()
+    }
+
+    pub(crate) fn with_layout<M>(self) -> SorterBuilder<'a, F, M> {
         SorterBuilder { options: self.options, order: self.order, layout: PhantomData }
     }
 

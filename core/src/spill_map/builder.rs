@@ -87,6 +87,10 @@ impl<'a, H: KeyHasher + Send + 'static, L: MapLayout> SpillMapBuilder<'a, H, L> 
     pub fn fixed_width<const KEY: usize, const VALUE: usize>(
         self,
     ) -> SpillMapBuilder<'a, H, Fixed<KEY, VALUE>> {
+        self.with_layout()
+    }
+
+    pub(crate) fn with_layout<M>(self) -> SpillMapBuilder<'a, H, M> {
         SpillMapBuilder { options: self.options, hasher: self.hasher, layout: PhantomData }
     }
 

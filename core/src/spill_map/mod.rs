@@ -62,3 +62,9 @@ mod writer;
 pub use builder::SpillMapBuilder;
 pub use entries::Entries;
 pub use map::SpillMap;
+
+/// A row layout that a map takes, for the layers that are generic over it.
+#[expect(private_bounds, reason = "the layout's methods stay in this module")]
+pub(crate) trait SpillMapLayout: tables::MapLayout {}
+
+impl<L: tables::MapLayout> SpillMapLayout for L {}

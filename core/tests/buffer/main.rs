@@ -4,13 +4,15 @@
 
 use std::{
     mem::{self, MaybeUninit},
+    pin::Pin,
     sync::{Barrier, OnceLock},
+    task::Poll,
     thread,
 };
 
 use spillmap::{BufferContext, Error, Pool, Region, SpillStatus};
 use spillmap_test_support::{
-    Plan, Rig,
+    Plan, Rig, Wakes,
     buffer_model::{Step, check},
 };
 
@@ -138,4 +140,26 @@ fn a_refused_context_gives_the_page_back() {
     let refused = BufferContext::new(&rig.pool, refused.value, 10, 0, 0).unwrap_err();
     assert!(matches!(refused.error, Error::AllocatorRefused { .. }));
     assert_eq!(refused.value.len(), 10);
+}
+
+#[test]
+fn any_number_of_tasks_await_a_spill() {
+    let (rig, wakes) = (Rig::new(1 << 20), Wakes::default());
+    let buffer = buffer(&rig);
+    assert!(buffer.spill_end(&rig.pool).unwrap().is_none());
+    let (spill, first) = buffer.start_spilling().unwrap();
+    let another = || buffer.spill_end(&rig.pool).unwrap().unwrap();
+    let mut ends = Vec::from_iter((0..20).map(|_| another()).chain([first]));
+    let poll = |end: &mut _| wakes.poll(|context| Future::poll(Pin::new(end), context));
+    assert!(ends.iter_mut().all(|end| poll(end).is_pending()));
+
+    // A task that has left is not woken, and its place is used again.
+    let used = rig.pool.used();
+    (0..1000).for_each(|_| assert!(poll(&mut another()).is_pending()));
+    assert_eq!(rig.pool.used(), used);
+
+    spill.stored();
+    assert_eq!(wakes.count(), ends.len());
+    ends.push(another());
+    assert!(ends.iter_mut().all(|end| poll(end) == Poll::Ready(SpillStatus::Stored)));
 }

@@ -54,11 +54,8 @@ fn every_flipped_bit_is_an_error() {
 }
 
 #[test]
-fn every_truncation_and_a_trailing_byte_are_errors() {
-    sweep(|stream, _| {
-        let cut = (0..stream.len()).map(|len| stream[..len].to_vec());
-        cut.chain([[stream, &[0]].concat()]).collect()
-    });
+fn every_truncation_is_an_error() {
+    sweep(|stream, _| (0..stream.len()).map(|len| stream[..len].to_vec()).collect());
 }
 
 #[test]
@@ -67,7 +64,7 @@ fn every_dropped_repeated_or_swapped_block_is_an_error() {
         let (blocks, mut damaged) = (blocks(stream), Vec::new());
         for first in 0..blocks.len() {
             damaged.push([&blocks[..first], &blocks[first + 1..]].concat().concat());
-            for second in 0..=blocks.len() {
+            for second in 0..blocks.len() {
                 let repeated = [&blocks[..second], &blocks[first..=first], &blocks[second..]];
                 damaged.push(repeated.concat().concat());
             }
@@ -77,6 +74,8 @@ fn every_dropped_repeated_or_swapped_block_is_an_error() {
                 damaged.push(swapped.concat());
             }
         }
+        // A block after the last one is the next stream's.
+        damaged.retain(|bytes| !bytes.starts_with(stream));
         damaged
     });
 }

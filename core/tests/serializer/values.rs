@@ -198,3 +198,34 @@ fn a_small_buffer_keeps_little_of_the_pool() {
     let _buffer = manager.serialize_to_buffer(&rig.pool, ID, [1u8]).unwrap();
     assert!(rig.pool.used() - rig.baseline < 2048);
 }
+
+#[test]
+fn streams_follow_one_another_on_a_pipe_that_stays_open() {
+    for codec in CODECS {
+        let rig = Rig::new(1 << 20);
+        let (pool, manager) = (&rig.pool, codec.manager(&rig.pool));
+        let (source, sink) = io::pipe().unwrap();
+        let (mut source, mut sink) = (Io(source), Io(sink));
+        for count in [300, 0, 1] {
+            manager.serialize(pool, BlockId::shuffle(count), 0..count, &mut sink).unwrap();
+        }
+        for count in [300, 0, 1] {
+            let id = BlockId::shuffle(count);
+            let mut reader = manager.reader::<u64, _>(pool, id, &mut source).unwrap();
+            assert!(std::iter::from_fn(|| reader.next_value().unwrap()).eq(0..count));
+        }
+    }
+}
+
+#[test]
+fn owned_strings_and_vectors_are_compact() {
+    let rig = Rig::new(1 << 20);
+    let (pool, manager) = (&rig.pool, PLAIN.manager(&rig.pool));
+    assert!(<(String, Vec<f32>)>::tag().is_compact());
+    for id in [ID, BlockId::stream(1)] {
+        round_trip(&manager, pool, id, &[vec![-1i64, i64::MAX], vec![]]);
+        let bytes = round_trip(&manager, pool, id, &[("é".to_owned(), vec![0u8, 7])]);
+        let lent = read_all::<(&str, &[u8])>(&manager, pool, id, &bytes);
+        assert_eq!(lent.unwrap(), [r#"("é", [0, 7])"#]);
+    }
+}

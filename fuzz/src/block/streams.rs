@@ -277,7 +277,7 @@ impl Run<'_> {
         let stream = Vec::from_iter(buffer.chunks()).concat();
         assert_eq!(stream.len(), buffer.len());
         let damaged = self.case.damaged(&stream);
-        if damaged == stream {
+        if damaged.starts_with(&stream) {
             return;
         }
         let (values, end) = read(&mut &damaged[..]);

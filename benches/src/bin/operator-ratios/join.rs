@@ -3,9 +3,10 @@
 use std::thread;
 
 use spillmap::{Error, Join, JoinKind};
-use spillmap_benches::mix;
+use spillmap_benches::{mix, race};
+use spillmap_std::pool_and_spill;
 
-use crate::{BATCH_ROWS, LIMIT_BYTES, Result, Word, race, resources};
+use crate::{BATCH_ROWS, LIMIT_BYTES, Result, Word};
 
 /// Rows whose key is made from their value, so that a result can be checked by itself.
 fn side(values: impl Iterator<Item = u64>) -> Vec<(Word, Word)> {
@@ -65,7 +66,7 @@ pub fn threads() -> Result<()> {
         let build = side(0..build_rows);
         let probe = side((0..PROBE_ROWS).map(|row| mix(!row) % build_rows));
         let run = |is_fixed, threads| {
-            let (pool, spill) = resources(LIMIT_BYTES)?;
+            let (pool, spill) = pool_and_spill(LIMIT_BYTES)?;
             let builder = Join::builder(&pool, &spill, JoinKind::Inner);
             let pairs = match is_fixed {
                 true => join!(builder.fixed_width::<8, 8>().build()?, threads, build, probe),
@@ -87,7 +88,7 @@ pub fn traffic() -> Result<()> {
     let build = side(0..ROWS);
     // The MiB that are written and read.
     let run = |probe: &[(Word, Word)], threads, expected| -> Result<[f64; 2]> {
-        let (pool, spill) = resources(32 << 20)?;
+        let (pool, spill) = pool_and_spill(32 << 20)?;
         let pairs = join!(Join::new(&pool, &spill, JoinKind::Inner)?, threads, build, probe);
         assert_eq!(pairs as u64, expected);
         Ok([spill.bytes_written(), spill.bytes_read()].map(|bytes| bytes as f64 / 1_048_576.0))

@@ -7,10 +7,7 @@
 mod join;
 mod sorter;
 
-use std::{env, error::Error, time::Instant};
-
-use spillmap::{Pool, Spill};
-use spillmap_benches::{median, verdict};
+use std::{env, error::Error};
 
 type Result<T, E = Box<dyn Error + Send + Sync>> = std::result::Result<T, E>;
 type Word = [u8; 8];
@@ -27,25 +24,5 @@ fn main() -> Result<()> {
             println!();
         }
     }
-    Ok(())
-}
-
-fn resources(limit_bytes: usize) -> Result<(Pool, Spill)> {
-    let pool = spillmap_std::pool(limit_bytes)?;
-    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
-    Ok((pool, spill))
-}
-
-/// Prints the milliseconds of two jobs, and how many times as fast the second is.
-fn race(name: &str, rounds: usize, target: f64, jobs: [&dyn Fn() -> Result<()>; 2]) -> Result<()> {
-    let time = |job: &dyn Fn() -> Result<()>| {
-        let start = Instant::now();
-        job().map(|()| start.elapsed().as_secs_f64() * 1e3)
-    };
-    let round = |_| Ok([time(jobs[0])?, time(jobs[1])?]);
-    let times = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
-    let [first, second] = [0, 1].map(|job| median(times.iter().map(|round| round[job])));
-    let ratio = verdict(median(times.iter().map(|[first, second]| first / second)), Some(target));
-    println!("| {name} | {first:.1} | {second:.1} | {ratio} |");
     Ok(())
 }

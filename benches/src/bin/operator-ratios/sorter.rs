@@ -3,9 +3,10 @@
 use std::{collections::BinaryHeap, thread};
 
 use spillmap::{Fixed, Sorted, Sorter, SorterBuilder};
-use spillmap_benches::mix;
+use spillmap_benches::{mix, race};
+use spillmap_std::pool_and_spill;
 
-use crate::{BATCH_ROWS, LIMIT_BYTES, Result, Word, race, resources};
+use crate::{BATCH_ROWS, LIMIT_BYTES, Result, Word};
 
 const TOP: usize = 10;
 const TOP_ROWS: u64 = 5_000_000;
@@ -17,14 +18,14 @@ fn columns(rows: u64) -> (Vec<Word>, Vec<Word>) {
 }
 
 pub fn top() -> Result<()> {
-    let ((keys, values), (pool, spill)) = (columns(TOP_ROWS), resources(LIMIT_BYTES)?);
+    let ((keys, values), (pool, spill)) = (columns(TOP_ROWS), pool_and_spill(LIMIT_BYTES)?);
     let rows = || keys.iter().zip(&values);
     let mut expected = Vec::from_iter(rows().map(|(key, value)| (*key, *value)));
     expected.sort_unstable();
     expected.truncate(TOP);
 
     // The heap has the easier job: it knows that the keys are integers.
-    let heap = || {
+    let heap = || -> Result<()> {
         let mut heap = BinaryHeap::from(vec![(u64::MAX, Word::default()); TOP]);
         let mut cutoff = u64::MAX;
         for (key, value) in rows() {
@@ -85,7 +86,7 @@ pub fn threads() -> Result<()> {
     // A macro, since a program cannot be generic over the layouts.
     macro_rules! sort {
         ($threads:expr, $builder:expr, $push:expr, $read:expr) => {{
-            let (pool, spill) = resources(LIMIT_BYTES)?;
+            let (pool, spill) = pool_and_spill(LIMIT_BYTES)?;
             let mut sorters = vec![$builder(Sorter::builder(&pool, &spill)).build()?];
             for _ in 1..$threads {
                 let sibling = sorters[0].sibling()?;
