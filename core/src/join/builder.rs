@@ -76,7 +76,7 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     /// Makes two rows with equal keys a match only if `filter` passes them, as SQL's
     /// `ON a = b AND p` does. So it also decides which rows are unmatched.
     ///
-    /// It may be asked about a pair twice, and must answer the same. It runs on the probes' threads,
+    /// It may be asked about a pair again, and must answer the same. It runs on the probes' threads,
     /// while the build side cannot be spilled, and must not call this join.
     ///
     /// ```

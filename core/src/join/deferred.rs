@@ -198,6 +198,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
         for entry in batch.router.spilled.left() {
             let row = entry.row(rows);
             let written = partitions.push_to(partitions.splitter.partition_of(entry.hash), row)?;
+            batch.deferred += u64::from(!entry.is_settled);
             (count, bytes) = (count + 1, bytes + row.record_bytes() + 1);
             if written > 0 {
                 budget.spend(written);
@@ -207,7 +208,6 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
             }
         }
         batch.router.spilled.skip(count);
-        batch.deferred += count as u64;
         self.bytes_since_reload += bytes as u64;
         Ok(())
     }

@@ -72,11 +72,12 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
         }
         let SharedJoin { build, hasher, shards, rules, .. } = &*self.probe.join;
         let row = stored::<L>(row, rules.keeps);
-        build.call(|build| {
+        let pushed = build.call(|build| {
             let hash = hasher.hash(key);
             self.tally.rows += 1;
             build.push(hash, first_level_partition(hash, *shards), row, &mut self.tally)
-        })?;
+        });
+        pushed.map_err(|error| self.probe.fail(error))?;
         self.add_load(row.record_bytes() + ROW_OVERHEAD);
         Ok(())
     }
@@ -163,10 +164,11 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     /// A failure of the store.
     pub fn finish(mut self) -> Result<Probe<H, L>> {
         let Self { probe, tally } = &mut self;
-        probe.join.build.call(|build| {
+        let ended = probe.join.build.call(|build| {
             build.add(*tally);
             if probe.has_siblings { Ok(()) } else { build.end() }
-        })?;
+        });
+        ended.map_err(|error| probe.fail(error))?;
         probe.call(|own, _| {
             own.builder.iter_mut().for_each(|builder| builder.arrive());
             // The last sibling to arrive ends the build side, and the others wait when they probe.

@@ -66,7 +66,8 @@
 //!
 //! # Invariants
 //!
-//! - A probe row is either answered or deferred, never both.
+//! - A probe row gives its results once. One that a nested loop has answered may still be deferred,
+//!   with its flag set, only to mark its matches.
 //! - A key's build values are in the order of their pushes, in a table and in a run alike.
 //! - Once the build side has ended, a shard's runs are whole. So the Bloom filter, and a table that
 //!   was read from runs, are copies and can be dropped at any moment, unless the table has new marks.
@@ -78,7 +79,7 @@
 //! The build side is one [cell](crate::operator), and each probe's deferred rows are another. A
 //! probe locks its own cell, and then the build side for one batch or one block: to read, or to
 //! write for a reload. The filter runs under that read lock. Siblings build under it too, with a lock
-//! for each shard, and grow tables only from free memory there. The build side never takes a probe's
+//! for each shard. A table that is refused memory there is evicted under the write lock. The build side never takes a probe's
 //! lock. The batch is in no cell, so no lock is held while the caller has a result.
 
 #![expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]

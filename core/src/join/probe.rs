@@ -144,7 +144,26 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
         call: impl FnOnce(&mut DeferredRows<H, L>, &mut Batch<L>) -> Result<R>,
     ) -> Result<R> {
         let result = self.deferred.call(|deferred| call(deferred, &mut self.batch));
-        result.inspect_err(|_| self.batch.abandon())
+        result.inspect_err(|&error| self.stop(error))
+    }
+
+    /// A failed probe needs the build side no more, so that is freed unless another probe has it.
+    #[cold]
+    #[inline(never)]
+    fn stop(&mut self, error: Error) {
+        self.batch.abandon();
+        if error != Error::WouldBlock {
+            self.close();
+            if self.join.is_unique() {
+                let _latched = self.join.build.call(|_| Err::<(), _>(error));
+            }
+        }
+    }
+
+    /// Fails this probe with an error of the build side, which also wakes the siblings that wait.
+    #[cold]
+    pub(super) fn fail(&mut self, error: Error) -> Error {
+        self.call(|_, _| Err::<(), _>(error)).err().unwrap_or(error)
     }
 
     /// Checks a row of either side that is not usual, and enlarges the reserve for it. A refusal
@@ -174,7 +193,7 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     #[inline(always)]
     pub(super) fn add_load(&mut self, bytes: usize) -> bool {
         self.load = self.load.saturating_add(bytes);
-        self.load >= self.batch.sizing.next_load && self.enlarge_for_load()
+        self.load > self.batch.sizing.next_load && self.enlarge_for_load()
     }
 
     #[cold]

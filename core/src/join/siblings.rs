@@ -35,7 +35,7 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ///   last to end never waits, and a cursor that is dropped while it waits leaves its part to the
     ///   others.
     ///
-    /// If a sibling is dropped at any other time, the others fail with
+    /// If a sibling is dropped at any other time, the others that have not ended fail with
     /// [`Abandoned`](crate::Error::Abandoned). A key's build values keep the order of each sibling's
     /// pushes, and have none between siblings.
     ///
@@ -71,7 +71,8 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ///
     /// # Errors
     ///
-    /// The pool's refusal of another reserve, after which this join works on. Siblings read each
+    /// The pool's refusal of another reserve, after which this join works on, but as one that
+    /// has siblings: [`Probe::sibling`] is refused. Siblings read each
     /// other's rows, so each reserves for the [longest](crate::JoinBuilder::max_record_bytes) at once.
     pub fn sibling(&mut self) -> Result<Self> {
         let shared = self.probe.call(|own, _| {

@@ -35,7 +35,7 @@ impl<L: Layout> Sorted<L> {
     /// in part before you wait for it. For a cursor that is not merged it ends at once. Errors come
     /// from the cursor, which gives the same records whether the future is run, dropped or neither.
     ///
-    /// Records that have been read ahead take free memory, about 1/16 of the limit at most, and
+    /// Records that have been read ahead take free memory, 3/16 of the limit at most, and
     /// cannot be spilled.
     pub fn read_ahead(&self) -> impl Future<Output = ()> + Send + use<L> {
         self.0.origin.read_ahead()

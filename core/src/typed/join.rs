@@ -187,7 +187,7 @@ impl<K: Key, B: Value, P: Value> JoinBuilder<'_, K, B, P> {
     builder_methods!();
 
     /// Makes two rows with equal keys a match only if `filter` passes their build and probe values,
-    /// as SQL's `ON a = b AND p` does. It may be asked about a pair twice, and must answer the same.
+    /// as SQL's `ON a = b AND p` does. It may be asked about a pair again, and must answer the same.
     pub fn filter(
         self,
         filter: impl Fn(B::Borrowed<'_>, P::Borrowed<'_>) -> bool + Send + Sync + 'static,

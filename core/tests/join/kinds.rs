@@ -168,5 +168,6 @@ fn a_filter_that_fails_or_panics_ends_the_join() {
                 assert_eq!(first.unwrap(), Some(error));
             }
         }
+        assert_eq!((joined.usage().spillable, rig.spill.bytes_in_use()), (0, 0));
     }
 }

@@ -144,6 +144,19 @@ fn a_failure_of_the_store_reaches_every_sibling() {
 }
 
 #[test]
+fn a_failed_push_wakes_a_sibling_that_waits() {
+    let (rig, wakes) = (Rig::new(MIB), Wakes::default());
+    let [mut first, second] = siblings(&rig, JoinKind::Inner, 2).try_into().unwrap();
+    let mut waiting = second.probe(numbers(0..1)).unwrap();
+    let mut step = || wakes.poll(|context| Poll::Ready(waiting.step(KIB, context.waker())));
+    assert_eq!(step(), Poll::Ready(Ok(Step::Waiting)));
+    rig.store.writes().set(Plan::From(0));
+    let error = (0u32..).find_map(|key| first.push(&key.to_le_bytes(), b"").err()).unwrap();
+    assert!(matches!(error, Error::StoreFailed { .. }) && wakes.count() == 1);
+    assert_eq!(step(), Poll::Ready(Err(error)));
+}
+
+#[test]
 fn eight_probes_that_finish_together_read_the_build_side_once() {
     fn bytes_read<const N: usize>() -> u64 {
         let (rig, keys) = (Rig::new(4 * MIB), 400_000);

@@ -18,7 +18,7 @@
 //!
 //! With no `ReadAhead`, a queue is just its sibling's own result buffer. With one, results are
 //! copied to pages of their own, so that the sibling can go on. Those take only free memory, and
-//! about a sixteenth of the limit at most, since they cannot be spilled.
+//! 3/16 of the limit at most, since they cannot be spilled.
 //!
 //! | File | Job |
 //! | --- | --- |

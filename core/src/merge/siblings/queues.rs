@@ -10,7 +10,8 @@ use crate::{
     operator::{Produce, Refill, Results, STEP_BYTES, Step},
 };
 
-/// All queues together have about this part of the limit at most.
+/// A queue takes no more once it has its share of this part of the limit. Its last block, and the one
+/// that is being merged, can each be as large.
 const QUEUES_IN_LIMIT: usize = 16;
 
 pub(super) struct Queues<T: Produce> {
