@@ -3,9 +3,16 @@
 
 #![cfg(all(target_os = "linux", target_pointer_width = "64"))]
 
-use std::{fs, sync::Mutex};
+use std::{
+    fs,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
-use spillmap::{Drain, Error, Map, Pool};
+use spillmap::{Drain, Error, Map, Pool, Spill, SpillMap, SpillStore, StoreError};
+use spillmap_std::FileStore;
 
 const GIB: usize = 1 << 30;
 
@@ -86,4 +93,59 @@ fn a_map_holds_2_to_the_29_keys_and_is_then_full() {
         map.append(&[0; 4], b"more").unwrap();
         assert!(map.get_all(&[0; 4]).eq([&[7; 4], b"more"]));
     });
+}
+
+static READS: AtomicU64 = AtomicU64::new(0);
+static BYTES_MOVED: AtomicU64 = AtomicU64::new(0);
+
+/// Counts in the two statics above.
+struct CountingStore(FileStore);
+
+impl SpillStore for CountingStore {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
+        READS.fetch_add(1, Relaxed);
+        BYTES_MOVED.fetch_add(buffer.len() as u64, Relaxed);
+        self.0.read_at(offset, buffer)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
+        BYTES_MOVED.fetch_add(bytes.len() as u64, Relaxed);
+        self.0.write_at(offset, bytes)
+    }
+
+    fn discard(&self, offset: u64, len: u64) {
+        self.0.discard(offset, len);
+    }
+}
+
+#[test]
+#[ignore = "needs 3 GiB of disk"]
+fn a_hit_among_100m_keys_in_16_mib_takes_at_most_three_reads() {
+    const LIMIT: usize = 16 << 20;
+    const STAGE_KEYS: u64 = 10_000_000;
+    const HITS: u64 = 200_000;
+    let pool = spillmap_std::pool(LIMIT).unwrap();
+    let store = CountingStore(FileStore::new(spillmap_std::spill_folder()).unwrap());
+    let spill = Spill::new(&pool, store).unwrap();
+    let mut set = SpillMap::builder(&pool, &spill).fixed_width::<8, 0>().build().unwrap();
+    let mut most_moved = 0;
+    // The number of runs rises and falls as the map grows, so the reads are counted at ten sizes.
+    for keys in (1..=10).map(|stage| stage * STAGE_KEYS) {
+        for key in keys - STAGE_KEYS..keys {
+            let before = BYTES_MOVED.load(Relaxed);
+            set.insert(&key.to_le_bytes(), b"").unwrap();
+            most_moved = most_moved.max(BYTES_MOVED.load(Relaxed) - before);
+        }
+        let before = READS.load(Relaxed);
+        for key in (0..HITS).map(|hit| hit * 2_654_435_761 % keys) {
+            assert_eq!(set.contains_key(&key.to_le_bytes()), Ok(true));
+        }
+        let reads = (READS.load(Relaxed) - before) as f64 / HITS as f64;
+        eprintln!("{keys} keys: {reads:.2} reads a hit, {} MiB stored", spill.bytes_in_use() >> 20);
+        assert!(reads <= 3.0);
+        assert_eq!(set.contains_key(&keys.to_le_bytes()), Ok(false));
+    }
+    let (peak, written) = (pool.peak(), spill.bytes_written() >> 20);
+    eprintln!("peak: {peak} bytes, {written} MiB written, at most {most_moved} bytes in a call");
+    assert!(peak <= LIMIT && most_moved <= 2 * LIMIT as u64);
 }

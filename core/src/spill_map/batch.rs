@@ -1,7 +1,7 @@
 //! Batches. A batch is cut into chunks, and each chunk takes two passes:
 //!
-//! 1. The keys that the tables do not know are sorted by rank and looked up in the runs, so that
-//!    neighbours share a read. What is found is noted.
+//! 1. The keys that the tables and the cache lack are sorted by rank and looked up in the runs, so
+//!    that neighbours share a read. What is found is noted.
 //! 2. Each call is made in its turn, with its note in place of a lookup in the runs.
 //!
 //! The first pass only saves time. A key with no note is looked up alone, as are all keys when the
@@ -155,8 +155,11 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
             return Ok(Chunk { len: items.len().min(PLAIN_CHUNK_KEYS), ..Chunk::default() });
         };
         self.each_hashed(&items[..chunk.len], &key, &mut 0, |state, number, hash, item| {
-            chunk.notes.push_within_capacity(Note::Unknown);
-            if state.get_recent(hash, key(item)).is_none() {
+            let key = key(item);
+            if state.get_recent(hash, key).is_some() || state.cache.contains(hash, key) {
+                chunk.notes.push_within_capacity(Note::Unknown);
+            } else {
+                chunk.notes.push_within_capacity(Note::Absent);
                 wanted.push_within_capacity(Wanted { rank: rank_of(hash), number });
             }
             Ok(())
@@ -164,16 +167,15 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
         quicksort::sort(&mut wanted, |a, b| a.rank < b.rank);
 
         let mut filled = 0;
-        let note = |number: usize, value: Option<&[u8]>| {
-            let value = value.map(|value| if keeps_values { value } else { &[] });
-            chunk.notes[number] = match value {
-                None => Note::Absent,
-                Some(value) if value.len() > chunk.values.len() - filled => Note::Unknown,
-                Some(value) => {
-                    put(&mut chunk.values[filled..], value);
-                    filled += value.len();
-                    Note::Present { start: (filled - value.len()) as u32, len: value.len() as u32 }
-                }
+        let note = |number: usize, value: &[u8]| {
+            self.cache.offer::<L>(Frame::new(key(&items[number]), value), &self.hasher);
+            let value = if keeps_values { value } else { &[] };
+            chunk.notes[number] = if value.len() > chunk.values.len() - filled {
+                Note::Unknown
+            } else {
+                put(&mut chunk.values[filled..], value);
+                filled += value.len();
+                Note::Present { start: (filled - value.len()) as u32, len: value.len() as u32 }
             };
         };
         self.runs.get_sorted(&mut wanted, |number| key(&items[number]), note)?;
@@ -206,7 +208,7 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
             Ok((Chunk { len, notes, values }, wanted))
         };
         let memory = match take() {
-            Err(_) if self.make_way(share)? => take().ok(),
+            Err(_) if self.make_way()? => take().ok(),
             memory => memory.ok(),
         };
         // The lookups come all at once, so the upkeep that would go with them comes before. Merges

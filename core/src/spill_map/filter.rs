@@ -4,7 +4,7 @@
 //! cache once, and building a filter writes it from start to end.
 
 use super::{reader::Position, run::part_of};
-use crate::memory::Page;
+use crate::{cpu::prefetch, memory::Page};
 
 /// The default has no memory, and rules nothing out.
 #[derive(Default)]
@@ -12,17 +12,22 @@ pub(super) struct Filter {
     words: Page,
     /// Whether a key sets four bits, or only two, which is better in a crowded filter.
     is_roomy: bool,
-    /// While it is being built: how far the run has been read.
+    /// While it is being built from a complete run: how far that has been read.
     pub(super) building: Option<Position>,
     /// The lookups that have read the run in vain since a filter was last considered.
     pub(super) misses: u64,
 }
 
 impl Filter {
-    /// An empty filter for `keys`, which is still to be built.
+    /// An empty filter for `keys`.
     pub(super) fn new(words: Page, keys: u64) -> Self {
         let is_roomy = words.len() as u64 * 8 >= keys * 6;
-        Self { words, is_roomy, building: Some(Position::default()), misses: 0 }
+        Self { words, is_roomy, building: None, misses: 0 }
+    }
+
+    /// Marks it as one whose run is still to be read.
+    pub(super) fn unbuilt(self) -> Self {
+        Self { building: Some(Position::default()), ..self }
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -40,7 +45,14 @@ impl Filter {
     #[inline(always)]
     pub(super) fn add(&mut self, rank: u64) {
         let (number, bits) = self.place(rank);
-        self.words.view_mut::<u64>()[number] |= bits;
+        if let Some(word) = self.words.view_mut::<u64>().get_mut(number) {
+            *word |= bits;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(&self, rank: u64) {
+        prefetch(self.words.view::<u64>().as_ptr().wrapping_add(self.place(rank).0));
     }
 
     #[inline(always)]

@@ -5,14 +5,14 @@
 //! memory, or asks for it, they are *flushed*: each is sorted and becomes a run on top of a stack.
 //!
 //! ```text
-//!  insert, remove ─► tables ─ flush ─► │ run ▒          │ newest     ▒ a filter, if there
-//!                      │               │ run ──── ▒▒    │              is memory for one
-//!  get ────────────────┴─ then down ─► │ run ─────────  │ oldest
+//!  insert, remove ─► tables ─── flush ────► │ run ▒          │ newest     ▒ a filter, if there
+//!                      │                    │ run ──── ▒▒    │              is memory for one
+//!  get ────────────────┴─► cache ─► down ─► │ run ─────────  │ oldest
 //! ```
 //!
 //! A lookup takes the first entry or removal that it meets. A run's entries are spread over slots so
 //! that a key's slot follows from its hash. So there is no index, and a lookup reads one slot of
-//! each run that its filter does not rule out.
+//! each run that its filter does not rule out. What it finds there may go to the cache.
 //!
 //! Two neighbouring runs are merged once the newer has a quarter of the older's size. That drops
 //! replaced entries and, at the bottom of the stack, removals. Merging and building filters are the
@@ -22,15 +22,15 @@
 //! | --- | --- |
 //! | `builder`, `map`, `entries` | The public types |
 //! | `state`, `batch`, `upkeep` | Single calls, batches, and the work between calls |
-//! | `tables` | Recent changes, in the table of either row layout |
+//! | `tables`, `cache` | Recent changes and frequent entries, in the table of either row layout |
 //! | `run`, `reader`, `writer`, `filter` | One run: its layout, and how it is searched and written |
 //! | `runs`, `merge` | The stack, and its merges |
 //! | `policy` | When to merge, and what gets memory |
 //!
 //! # Giving memory back
 //!
-//! Filters go first, and are built again once lookups have missed them. Then the tables are flushed,
-//! which sorts them where they are.
+//! The cache goes first. Filters are next, and are built again once lookups have missed them. Last the
+//! tables are flushed, which sorts them where they are.
 //!
 //! # Invariants
 //!
@@ -46,6 +46,7 @@
 
 mod batch;
 mod builder;
+mod cache;
 mod entries;
 mod filter;
 mod map;

@@ -10,10 +10,11 @@ const SIZE_RATIO: u64 = 4;
 const MAX_SPACE_RATIO: u64 = 3;
 
 /// In a smaller slot, the block's header would take too much of the space.
-const MIN_SLOT_BYTES: usize = 1 << 10;
+const MIN_SLOT_BYTES: usize = 512;
 const MAX_SLOT_BYTES: usize = 16 << 10;
 /// With this many frames to a slot, few homes overflow.
 const FRAMES_PER_SLOT: u64 = 16;
+const MIN_WINDOW_BYTES: usize = 2 << 10;
 const MAX_WINDOW_BYTES: usize = 64 << 10;
 
 /// About one lookup in fifty passes a filter of this many bits a key in vain.
@@ -34,7 +35,7 @@ impl Buffers {
     pub(super) fn of(sizing: &Sizing) -> Self {
         // Blocks that are large only because sectors are must not make the first reserve large.
         let blocks = if sizing.block == sizing.min_block { 1 } else { 4 };
-        let window = (blocks * sizing.block).clamp(2 * MIN_SLOT_BYTES, MAX_WINDOW_BYTES);
+        let window = (blocks * sizing.block).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES);
         let slot = window.min(MAX_SLOT_BYTES).max(sizing.min_block);
         Self { window, slot, frames: Frame::buffer_bytes(slot, sizing.record) }
     }
@@ -98,8 +99,8 @@ pub(super) fn batch_bytes(share: usize) -> usize {
     (share / 8).min(1 << 30)
 }
 
-/// Whether tables of `bytes` are to be flushed for a filter or a batch that the pool has refused.
-/// They then hold more than those two leave them.
+/// Whether tables of `bytes` are to be flushed for a filter, a batch or a cache that the pool has
+/// refused. They then hold more than the first two leave them.
 pub(super) fn should_make_way(bytes: usize, share: usize) -> bool {
     bytes > share / 4
 }

@@ -165,7 +165,8 @@ impl Reader {
     #[inline(never)]
     fn scan(&mut self, run: &Run, rank: u64, key: &[u8]) -> Result<bool> {
         loop {
-            let mut rest = self.frames.bytes();
+            let mut rest =
+                skip_usual_frames(self.frames.bytes(), run.totals.mean_frame_bytes(), key);
             let is_found = loop {
                 match Variable::read(rest) {
                     Some((frame, _)) if equal(frame.key, key) => break true,
@@ -188,4 +189,17 @@ impl Reader {
     pub(super) fn found(&self) -> Frame<'_> {
         self.frames.peek().unwrap_or_default()
     }
+}
+
+/// Passes over the first frames, for as long as they have `frame_bytes` each and lack `key`. Most maps'
+/// frames have one length, and the processor then need not wait for one frame to find the next.
+#[inline(always)]
+fn skip_usual_frames<'a>(mut frames: &'a [u8], frame_bytes: usize, key: &[u8]) -> &'a [u8] {
+    while let Some((first, rest)) = frames.split_at_checked(frame_bytes)
+        && let Some((frame, [])) = Variable::read(first)
+        && !equal(frame.key, key)
+    {
+        frames = rest;
+    }
+    frames
 }

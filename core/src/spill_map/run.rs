@@ -66,6 +66,11 @@ impl Totals {
         runs.iter().fold(Self::default(), |sum, run| sum.and(run.totals))
     }
 
+    #[inline]
+    pub(super) fn mean_frame_bytes(&self) -> usize {
+        (self.frame_bytes / self.frames.max(1)) as usize
+    }
+
     #[inline(always)]
     pub(super) fn and_frame(self, frame: Frame<'_>) -> Self {
         let bytes = frame.record_bytes() as u64;

@@ -19,9 +19,10 @@ use super::{
 };
 use crate::{
     block::{Frame, Spill, Tape},
+    cpu::prefetch,
     error::Result,
     map::KeyHasher,
-    memory::{Boxed, Pool, PoolVec, Request},
+    memory::{Boxed, Page, Pool, PoolVec, Request},
     operator::Budget,
 };
 
@@ -31,6 +32,8 @@ const MAX_RUNS: usize = 16;
 const MIN_STEP_SLOTS: usize = 8;
 /// A batch reads over a gap of this many bytes rather than make another read.
 const MAX_GAP_BYTES: u64 = 4 << 10;
+/// How far ahead of its search a batch prefetches its keys, which it takes out of their order.
+const LOOKAHEAD: usize = 8;
 
 /// A key of a batch that is looked for in the runs.
 #[derive(Clone, Copy)]
@@ -46,6 +49,7 @@ pub(super) struct Runs {
     len: usize,
     readers: Boxed<[Reader; 2]>,
     writer: Boxed<Writer>,
+    pool: Pool,
 }
 
 impl Runs {
@@ -63,7 +67,7 @@ impl Runs {
         let reader = || Reader::new(pool, spill, buffers.window, buffers.frames);
         let readers = Boxed::make(pool, || Ok([reader()?, reader()?]))?;
         let writer = Boxed::make(pool, || Writer::new(pool, spill, buffers.window, buffers.slot))?;
-        Ok(Self { all, len: 0, readers, writer })
+        Ok(Self { all, len: 0, readers, writer, pool: pool.clone() })
     }
 
     pub(super) fn grow(&mut self, pool: &Pool, buffers: &Buffers, request: Request) -> Result<()> {
@@ -87,6 +91,13 @@ impl Runs {
         stack.iter_mut().rev().filter(|run| run.merging.is_none())
     }
 
+    #[inline(always)]
+    pub(super) fn prefetch_filters(&self, hash: u64) {
+        if !self.is_empty() {
+            self.stack().iter().for_each(|run| run.filter.prefetch(rank_of(hash)));
+        }
+    }
+
     /// The value of `key`.
     #[inline(never)]
     pub(super) fn get(&mut self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>> {
@@ -102,14 +113,14 @@ impl Runs {
         Ok(None)
     }
 
-    /// Looks up keys that are in the order of their ranks, so that neighbours share a read. `answer`
-    /// gets each one's number and value, in any order.
+    /// Looks up keys that are in the order of their ranks, so that neighbours share a read. `found`
+    /// gets the number and the value of each that is there, in any order.
     #[inline]
     pub(super) fn get_sorted<'k>(
         &mut self,
         mut wanted: &mut [Wanted],
         key: impl Fn(usize) -> &'k [u8],
-        mut answer: impl FnMut(usize, Option<&[u8]>),
+        mut found: impl FnMut(usize, &[u8]),
     ) -> Result<()> {
         let reader = &mut self.readers[0];
         let window_bytes = reader.window.bytes();
@@ -117,9 +128,12 @@ impl Runs {
             let mut missing = 0;
             for next in 0..wanted.len() {
                 let Wanted { rank, number } = wanted[next];
+                if let Some(ahead) = wanted.get(next + LOOKAHEAD) {
+                    prefetch(key(ahead.number).as_ptr());
+                }
                 let slots = || slots_to_fetch(run, &wanted[next..], window_bytes);
                 if !run.filter.rules_out(rank) && reader.find(run, rank, key(number), slots)? {
-                    answer(number, value_of(reader.found()));
+                    value_of(reader.found()).inspect(|value| found(number, value));
                 } else {
                     wanted[missing] = wanted[next];
                     missing += 1;
@@ -127,7 +141,6 @@ impl Runs {
             }
             wanted = &mut wanted[..missing];
         }
-        wanted.iter().for_each(|absent| answer(absent.number, None));
         Ok(())
     }
 
@@ -215,12 +228,17 @@ impl Runs {
         (output..self.len).rev().for_each(|number| self.all.swap(number, number + 1));
         self.len += 1;
         let [older, newer, run] = &mut self.all[output - 2..=output] else { return };
-        self.writer.start(run, &older.totals.and(newer.totals));
+        let totals = older.totals.and(newer.totals);
+        self.writer.start(run, &totals);
         run.merging = Some(Default::default());
         run.overwrites = older.overwrites + newer.overwrites;
         run.sinks = older.sinks || newer.sinks;
-        // Merges end soon, and the output's filter will need this memory.
-        (older.filter, newer.filter) = Default::default();
+        // Merges end soon, so the inputs' filters make way for the output's.
+        if older.filter.bytes() + newer.filter.bytes() > 0 {
+            (older.filter, newer.filter) = Default::default();
+            self.all[output].filter =
+                self.new_filter(totals.frames).ok().flatten().unwrap_or_default();
+        }
     }
 
     #[inline(never)]
@@ -286,6 +304,15 @@ impl Runs {
         filter.building = (!has_ended).then_some(positions[0]);
         run.filter = filter;
         Ok(true)
+    }
+
+    /// An empty filter for `keys`, or `None` if they are too many for a useful one.
+    pub(super) fn new_filter(&self, keys: u64) -> Result<Option<Filter>> {
+        let taken = self.stack().iter().map(|run| run.filter.bytes()).sum();
+        let Some(bytes) = policy::filter_bytes(keys, taken, self.pool.share()) else {
+            return Ok(None);
+        };
+        Ok(Some(Filter::new(Page::new(&self.pool, bytes, Request::Optional)?, keys)))
     }
 
     pub(super) fn filter_mut(&mut self, number: usize) -> &mut Filter {

@@ -3,6 +3,7 @@
 use core::{iter, mem, ops::Range, task::Waker};
 
 use super::{
+    cache::Cache,
     policy::Buffers,
     reader::Position,
     run::{Totals, removal},
@@ -27,6 +28,7 @@ pub(super) struct State<H, L: MapLayout> {
     pub(super) entries: Boxed<L::Table>,
     /// It overrules `entries`, as no table can drop a key.
     removed: Boxed<Table>,
+    pub(super) cache: Boxed<Cache<L::Table>>,
     pub(super) runs: Runs,
     pub(super) upkeep: Upkeep,
     /// Once a map that never spilled is finished: the listed entries that are still to come.
@@ -42,8 +44,11 @@ pub(super) struct State<H, L: MapLayout> {
 
 impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
-        let boxes = size_of::<L::Table>() + size_of::<Table>() + size_of::<Sizing>();
-        let tables = L::Table::reserve() + Table::reserve();
+        let boxes = size_of::<L::Table>()
+            + size_of::<Table>()
+            + size_of::<Sizing>()
+            + size_of::<Cache<L::Table>>();
+        let tables = 2 * L::Table::reserve() + Table::reserve();
         let (runs, results) =
             (Runs::reserve(&Buffers::of(sizing)), Results::<L>::reserve(sizing.buffer_bytes));
         [Operator::<Self>::BYTES, boxes, tables, runs, sizing.record, results].iter().sum()
@@ -60,6 +65,7 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
         Ok(Self {
             entries: Boxed::make(pool, || L::Table::empty(pool))?,
             removed: Boxed::make(pool, || Table::empty(pool))?,
+            cache: Boxed::make(pool, || Cache::new(pool))?,
             runs: Runs::new(pool, spill, &Buffers::of(sizing))?,
             upkeep: Upkeep::default(),
             unread: None,
@@ -105,10 +111,12 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
 
     #[inline(always)]
     pub(super) fn get(&mut self, hash: u64, key: &[u8]) -> Result<Option<&[u8]>> {
+        // The filters' cache misses then overlap the table's.
+        self.runs.prefetch_filters(hash);
         match recent(&*self.entries, &self.removed, hash, key) {
             Some(value) => Ok(value),
             None if self.runs.is_empty() => Ok(None),
-            None => self.runs.get(hash, key),
+            None => get_spilled::<L>(&mut self.cache, &mut self.runs, hash, key, &self.hasher),
         }
     }
 
@@ -188,6 +196,7 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
     /// Moves the tables' contents to the store, and frees their memory.
     #[inline(never)]
     pub(super) fn flush(&mut self) -> Result<()> {
+        self.cache.clear();
         let has_older_runs = !self.runs.is_empty();
         let entries = self.unread.take().unwrap_or_else(|| self.list_entries());
         let removals = 0..self.removed.list(|entry| has_older_runs && entry.value == REMOVED);
@@ -237,6 +246,21 @@ fn recent<'a>(
     key: &[u8],
 ) -> Option<Option<&'a [u8]>> {
     if is_removed(removed, || hash, key) { Some(None) } else { entries.value(hash, key).map(Some) }
+}
+
+/// What the runs have of `key`.
+#[inline(never)]
+fn get_spilled<'a, L: MapLayout>(
+    cache: &'a mut Cache<L::Table>,
+    runs: &'a mut Runs,
+    hash: u64,
+    key: &[u8],
+    hasher: &impl KeyHasher,
+) -> Result<Option<&'a [u8]>> {
+    if cache.contains(hash, key) {
+        return Ok(cache.get(hash, key));
+    }
+    Ok(runs.get(hash, key)?.inspect(|value| cache.offer::<L>(Frame::new(key, value), hasher)))
 }
 
 /// Pushes a run of the listed entries of `table`, if there are any, and resets the table. Returns
@@ -294,6 +318,7 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> Produce for State<H, L> {
 
 impl<H: KeyHasher + Send + 'static, L: MapLayout> Spillable for State<H, L> {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
+        let bytes = bytes.saturating_sub(self.cache.clear());
         if self.runs.drop_filters(bytes) < bytes { self.flush() } else { Ok(()) }
     }
 }

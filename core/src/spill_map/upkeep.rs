@@ -7,13 +7,8 @@
 
 use core::mem;
 
-use super::{filter::Filter, policy, state::State, tables::MapLayout};
-use crate::{
-    error::Result,
-    map::KeyHasher,
-    memory::{Page, Request},
-    operator::Budget,
-};
+use super::{policy, state::State, tables::MapLayout};
+use crate::{error::Result, map::KeyHasher, operator::Budget};
 
 /// While nothing is due, one call in this many looks whether something has become so.
 const CALLS_PER_CHECK: u32 = 32;
@@ -78,7 +73,8 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
         Ok(self.runs.merge_step(&self.hasher, budget)?
             || self.runs.filter_step(&self.hasher, budget)?
             || self.start_compaction(has_asked)?
-            || self.start_filter()?)
+            || self.start_filter()?
+            || self.cache.take_refusal() && self.make_way()?)
     }
 
     fn start_compaction(&mut self, has_asked: bool) -> Result<bool> {
@@ -95,25 +91,25 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
     }
 
     fn start_filter(&mut self) -> Result<bool> {
-        let stack = self.runs.stack();
-        let Some(number) = stack.iter().rposition(policy::wants_filter) else { return Ok(false) };
-        let (keys, share) = (stack[number].totals.frames, self.pool.share());
-        let taken = stack.iter().map(|run| run.filter.bytes()).sum();
-        let words = policy::filter_bytes(keys, taken, share)
-            .map(|bytes| Page::new(&self.pool, bytes, Request::Optional));
-        match words {
-            Some(Ok(words)) => *self.runs.filter_mut(number) = Filter::new(words, keys),
-            Some(Err(_)) if self.make_way(share)? => {}
+        let Some(number) = self.runs.stack().iter().rposition(policy::wants_filter) else {
+            return Ok(false);
+        };
+        match self.runs.new_filter(self.runs.stack()[number].totals.frames) {
+            Ok(Some(filter)) => *self.runs.filter_mut(number) = filter.unbuilt(),
+            Err(_) if self.make_way()? => {}
             _ => self.runs.filter_mut(number).misses = 0,
         }
         Ok(true)
     }
 
-    /// Flushes the tables if they hold memory that a filter or a batch is entitled to. Returns
-    /// whether that has freed any.
-    pub(super) fn make_way(&mut self, share: usize) -> Result<bool> {
+    /// Empties the cache or else flushes the tables, if they hold memory that a filter, a batch or the
+    /// cache is entitled to. Returns whether that has freed any.
+    pub(super) fn make_way(&mut self) -> Result<bool> {
+        if self.cache.clear() > 0 {
+            return Ok(true);
+        }
         let bytes = self.table_bytes();
-        if policy::should_make_way(bytes, share) {
+        if policy::should_make_way(bytes, self.pool.share()) {
             self.flush()?;
         }
         Ok(self.table_bytes() < bytes)

@@ -77,6 +77,7 @@ impl Writer {
             None => self.push_across_slots(run, frame, budget)?,
         }
         run.totals = run.totals.and_frame(frame);
+        run.filter.add(rank);
         Ok(true)
     }
 

@@ -125,9 +125,9 @@ fn a_slot_in_another_place_is_an_error() {
     let mut set = set(&rig);
     add(&mut set, 0..1000);
     rig.pool.reclaim(usize::MAX);
-    let mut first = [0; KIB];
+    let mut first = [0; 512];
     rig.store.read_at(0, &mut first).unwrap();
-    rig.store.write_at(KIB as u64, &first).unwrap();
+    rig.store.write_at(512, &first).unwrap();
     let mut answers = (0..1000u64).map(|key| set.contains_key(&key.to_le_bytes()));
     let wrong = answers.find(|answer| *answer != Ok(true));
     assert!(matches!(wrong, Some(Err(Error::BlockCorrupt { .. }))), "{wrong:?}");
@@ -216,6 +216,35 @@ fn filters_keep_misses_off_the_store_and_come_back_after_an_eviction() {
         assert!(reads_for(&rig, &mut set, 1 << 50..(1 << 50) + 10_000, false) < 1000);
         rig.pool.reclaim(usize::MAX);
         assert_eq!(set.usage().spillable, 0);
+    }
+}
+
+#[test]
+fn frequent_keys_stay_off_the_store_and_their_changes_are_seen() {
+    // The table of recent changes has nearly all of the memory when the lookups start.
+    let rig = Rig::new(MIB);
+    let mut map = SpillMap::new(&rig.pool, &rig.spill).unwrap();
+    let mut keys = 0u32;
+    while rig.spill.bytes_written() == 0 || rig.pool.used() < 850 * KIB {
+        map.insert(&keys.to_le_bytes(), &[0; 100]).unwrap();
+        keys += 1;
+    }
+    let frequent: Vec<_> = (0..2000u32).map(u32::to_le_bytes).collect();
+    for version in 0..3 {
+        let mut reads_of_a_round = || {
+            let before = rig.store.reads().calls();
+            let check = |value: Option<&[u8]>| assert_eq!(value, Some(&[version; 100][..]));
+            match version {
+                1 => map.get_batch(&frequent, |_, value| check(value)).unwrap(),
+                _ => frequent.iter().for_each(|key| check(map.get(key).unwrap())),
+            }
+            rig.store.reads().calls() - before
+        };
+        assert!(reads_of_a_round() > 0 && (0..30).any(|_| reads_of_a_round() == 0));
+        frequent.iter().for_each(|key| map.insert(key, &[version + 1; 100]).unwrap());
+        assert_eq!(map.get(&frequent[0]), Ok(Some(&[version + 1; 100][..])));
+        rig.pool.reclaim(usize::MAX);
+        assert_eq!(map.usage().spillable, 0);
     }
 }
 
