@@ -16,8 +16,9 @@ use crate::{
 /// values it is a set.
 ///
 /// What does not fit in its share of the pool goes to the store, where a lookup usually takes one
-/// read. It is scratch space: nothing of it outlives the map. If the answers can wait until the
-/// input has ended, an [`Aggregator`](crate::Aggregator) or a [`Join`](crate::Join) is faster.
+/// read, and a frequent key none. It is scratch space: nothing of it outlives the map. If the
+/// answers can wait until the input has ended, an [`Aggregator`](crate::Aggregator) or a
+/// [`Join`](crate::Join) is faster.
 ///
 /// ```
 /// use spillmap::SpillMap;
@@ -39,6 +40,7 @@ use crate::{
 ///
 /// Calls also merge what has been spilled, a [step](Self::step) each, so even lookups need `&mut`.
 /// No call on one key reads and writes more than twice the pool's limit, however large the map is.
+/// Its blocks are encrypted if the [`Spill`](crate::Spill) has a key, but are never compressed.
 #[doc(alias = "SpillSet")]
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 pub struct SpillMap<H: KeyHasher + Send + 'static = DefaultHasher, L: MapLayout = Variable> {
