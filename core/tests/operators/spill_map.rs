@@ -289,7 +289,7 @@ fn it_starts_small_and_shares_a_pool_with_an_aggregator() {
 fn a_hasher_that_lies_gives_wrong_answers_but_every_call_ends() {
     let rig = Rig::new(128 * KIB);
     let random = std::sync::Mutex::new(fastrand::Rng::with_seed(1));
-    let hasher = move |_: &[u8]| random.lock().unwrap().u64(..) % 3 << 62;
+    let hasher = move |_: &[u8]| random.lock().unwrap().u64(..3) << 62;
     let mut map = SpillMap::builder(&rig.pool, &rig.spill).hasher(hasher).build().unwrap();
     let rows = awkward_rows(&mut fastrand::Rng::with_seed(1), 3000, 600);
     for part in rows.chunks(100) {
