@@ -37,22 +37,27 @@ impl<T, L: HostLock> Guarded<T, L> {
     /// lock. Whatever must be dropped is returned from it.
     #[inline(never)] // Its locals would stay in every caller's frame.
     pub(crate) fn with<R>(&self, section: impl FnOnce(&mut T) -> R) -> R {
-        let mut section = Some(section);
-        let mut result = None;
+        let mut call = Call { section: Some(section), result: None };
         loop {
-            self.lock.with_lock(&mut || {
-                if let Some(section) = section.take() {
-                    result = Some(self.value.with(section));
-                }
-            });
-            if let Some(result) = result {
+            self.run(&mut call);
+            if let Some(result) = call.result {
                 return result;
             }
-            // The host broke its contract and skipped the section. The spin lock is enough.
-            if let Some(section) = section.take() {
-                return self.value.with(section);
-            }
         }
+    }
+
+    /// Runs `section` once. All sections share this code, which saves flash.
+    #[inline(never)]
+    fn run(&self, section: &mut dyn Section<T>) {
+        let mut section = Some(section);
+        let mut run_once = || {
+            if let Some(section) = section.take() {
+                self.value.with(|value| section.run(value));
+            }
+        };
+        self.lock.with_lock(&mut run_once);
+        // The host may have broken its contract and skipped the section. The spin lock is enough.
+        run_once();
     }
 
     /// Runs `section` under the spin lock alone, for when the host's lock has panicked.
@@ -62,6 +67,22 @@ impl<T, L: HostLock> Guarded<T, L> {
 
     pub(crate) fn lock(&self) -> &L {
         &self.lock
+    }
+}
+
+/// A section of any type. A `dyn FnMut` would do, but its vtable links a second copy of the closure.
+trait Section<T> {
+    fn run(&mut self, value: &mut T);
+}
+
+struct Call<F, R> {
+    section: Option<F>,
+    result: Option<R>,
+}
+
+impl<T, F: FnOnce(&mut T) -> R, R> Section<T> for Call<F, R> {
+    fn run(&mut self, value: &mut T) {
+        self.result = self.section.take().map(|section| section(value));
     }
 }
 

@@ -65,10 +65,39 @@ pub(super) fn take_from(allocator: &dyn Allocator, layout: Layout) -> Result<Non
 
 /// A count this high can only come from forgotten clones. It then sticks, and the block leaks.
 const SATURATED: usize = usize::MAX / 2;
+const STUCK: usize = SATURATED + SATURATED / 2;
 
 struct Header {
     references: AtomicUsize,
     destroy: unsafe fn(NonNull<Header>),
+}
+
+// Counting is not generic and not inlined: copies of it at every clone and drop would fill flash.
+impl Header {
+    #[inline(never)]
+    fn retain(&self) {
+        if self.references.fetch_add(1, Ordering::Relaxed) >= SATURATED {
+            self.references.store(STUCK, Ordering::Relaxed);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller gives up one of the block's references, and does not use the block again.
+    #[inline(never)]
+    unsafe fn release(header: NonNull<Self>) {
+        // SAFETY: the caller's reference keeps the block alive.
+        let this = unsafe { header.as_ref() };
+        let before = this.references.fetch_sub(1, Ordering::Release);
+        if before >= SATURATED {
+            this.references.store(STUCK, Ordering::Relaxed);
+        } else if before == 1 {
+            // Orders every other owner's last use before the destruction.
+            fence(Ordering::Acquire);
+            // SAFETY: this was the last pointer, and `destroy` belongs to the block's type.
+            unsafe { (this.destroy)(header) }
+        }
+    }
 }
 
 #[repr(C)]
@@ -178,22 +207,16 @@ impl<T: ?Sized> Shared<T> {
     }
 
     pub(crate) fn is_unique(&self) -> bool {
-        self.references().load(Ordering::Acquire) == 1
+        self.header().references.load(Ordering::Acquire) == 1
     }
 
     pub(crate) fn same_block<U: ?Sized>(&self, other: &Shared<U>) -> bool {
         self.header == other.header
     }
 
-    fn references(&self) -> &AtomicUsize {
+    fn header(&self) -> &Header {
         // SAFETY: the block is live.
-        unsafe { &self.header.as_ref().references }
-    }
-
-    fn stick_if_saturated(&self, references: usize) {
-        if references >= SATURATED {
-            self.references().store(SATURATED + SATURATED / 2, Ordering::Relaxed);
-        }
+        unsafe { self.header.as_ref() }
     }
 }
 
@@ -209,20 +232,14 @@ impl<T: ?Sized> Deref for Shared<T> {
 
 impl<T: ?Sized> Clone for Shared<T> {
     fn clone(&self) -> Self {
-        self.stick_if_saturated(self.references().fetch_add(1, Ordering::Relaxed));
+        self.header().retain();
         Self { header: self.header, value: self.value }
     }
 }
 
 impl<T: ?Sized> Drop for Shared<T> {
     fn drop(&mut self) {
-        let before = self.references().fetch_sub(1, Ordering::Release);
-        self.stick_if_saturated(before);
-        if before == 1 {
-            // Orders every other owner's last use before the destruction.
-            fence(Ordering::Acquire);
-            // SAFETY: this was the last pointer, and `destroy` belongs to the block's type.
-            unsafe { (self.header.as_ref().destroy)(self.header) }
-        }
+        // SAFETY: this pointer has one of the references, and is not used again.
+        unsafe { Header::release(self.header) }
     }
 }
