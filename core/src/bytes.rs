@@ -5,7 +5,7 @@
 pub(crate) const SHORT_BYTES: usize = 16;
 
 /// Two words that, with its length, determine a string of up to [`SHORT_BYTES`].
-#[inline(always)]
+#[cfg_attr(not(small_code), inline(always))]
 pub(crate) fn short_words(bytes: &[u8]) -> [u64; 2] {
     if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
         [u64::from_le_bytes(*first), u64::from_le_bytes(*last)]
@@ -27,7 +27,7 @@ fn ends(bytes: &[u8]) -> [u128; 2] {
     ]
 }
 
-#[inline(always)]
+#[cfg_attr(not(small_code), inline(always))]
 pub(crate) fn equal(a: &[u8], b: &[u8]) -> bool {
     if a.len() != b.len() {
         false
@@ -54,7 +54,7 @@ fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
 }
 
 /// Copies `from` to the start of `to`, and returns the rest of `to`.
-#[inline(always)]
+#[cfg_attr(not(small_code), inline(always))]
 pub(crate) fn put<'a>(to: &'a mut [u8], from: &[u8]) -> &'a mut [u8] {
     let len = from.len();
     let (to, rest) = to.split_at_mut(len);

@@ -1,4 +1,4 @@
-//! What both programs share: a pool in a static region, an entry point and a silent panic handler.
+//! What the programs share: a pool in a static region, a store and a silent panic handler.
 //!
 //! They are linked to be measured, and never run, so they have no vector table and no driver.
 //! Inputs and results pass through `black_box`, or the compiler would drop the code under test.
@@ -7,7 +7,7 @@
 
 use core::{hint::black_box, mem::MaybeUninit, panic::PanicInfo};
 
-use spillmap::{Error, Pool, Region};
+use spillmap::{Error, Exclusive, ExclusiveStore, Pool, Region, Spill, StoreError};
 
 const REGION_BYTES: usize = 32 << 10;
 
@@ -25,6 +25,26 @@ pub fn run(job: impl FnOnce(&Pool) -> Result<(), Error>) -> ! {
 /// Keys whose number and lengths the compiler cannot know.
 pub fn keys() -> impl Iterator<Item = &'static [u8]> {
     core::iter::from_fn(|| black_box(None))
+}
+
+/// A spill with no compression.
+pub fn spill(pool: &Pool) -> Result<Spill, Error> {
+    Spill::new(pool, Exclusive::new(pool, Disk))
+}
+
+/// Stands for a driver, whose code is not the library's.
+struct Disk;
+
+impl ExclusiveStore for Disk {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
+        black_box((offset, buffer));
+        black_box(Ok(()))
+    }
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
+        black_box((offset, bytes));
+        black_box(Ok(()))
+    }
 }
 
 #[panic_handler]

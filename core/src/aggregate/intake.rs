@@ -114,7 +114,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     }
 
     /// Puts the state of `frame` alone in the scratch space, and returns its length.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(super) fn first_state(&mut self, frame: Frame<'_>) -> Result<usize> {
         let mut state = State::in_scratch(&mut self.storage.scratch, frame.key.len(), 0);
         match frame.is_state {

@@ -174,7 +174,7 @@ impl<'a> State<'a> {
     /// # Errors
     ///
     /// As [`resize`](Self::resize).
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub fn set(&mut self, bytes: &[u8]) -> Result<(), CombineError> {
         self.write_from(0, bytes)
     }

@@ -33,7 +33,7 @@ enum Action {
 }
 
 /// Folds a row or a state into a state that is in the table.
-#[inline(always)]
+#[cfg_attr(not(small_code), inline(always))]
 fn fold(
     combiner: &impl Combiner,
     place: Place,
@@ -60,7 +60,7 @@ impl Grouped for Variable {
 
 impl Fold for Variable {
     /// The usual cases take few instructions: a plain record that keeps its length, or a free slot.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     fn fold_row<C: Combiner, H: KeyHasher + Send + 'static>(
         grouping: &mut Grouping<C, H, Self>,
         hash: u64,

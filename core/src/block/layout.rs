@@ -56,7 +56,7 @@ impl Layout for Variable {
         (header, Frame::MAX_HEADER)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     fn write(frame: Frame<'_>, room: &mut [u8]) -> Option<usize> {
         let (header, header_len) = Self::header(frame);
         let len = header_len + frame.record_bytes();

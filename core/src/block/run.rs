@@ -74,7 +74,7 @@ impl RunWriter {
     }
 
     /// Appends any number of bytes.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn write(
         &mut self,
         buffer: &mut [u8],

@@ -99,7 +99,7 @@ fn fold(a: u64, b: u64) -> u64 {
 
 impl KeyHasher for DefaultHasher {
     /// Short keys get no final avalanche: the index and the partitioner each mix the hash again.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     fn hash(&self, key: &[u8]) -> u64 {
         let (len, secrets) = (key.len(), &self.0.secrets);
         // The words overlap, so the length must count, in a way that no key's bytes can cancel.

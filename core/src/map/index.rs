@@ -142,7 +142,7 @@ impl Index {
         hash.0 as usize & self.mask()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(super) fn first_probe(&self, hash: ShortHash) -> FirstProbe {
         let number = self.home(hash);
         let bucket = &self.page.view::<Bucket>()[number];

@@ -203,7 +203,7 @@ impl Records {
 
     /// The header of the record that an index slot points at, if that has `key`. Such a record has
     /// no flags in its key's word.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     fn header_with_key(&self, last: Address, key: &[u8]) -> Option<Header> {
         let (page, offset) = self.pages.page_of(last);
         let record = page.get(offset..offset + HEADER_BYTES + key.len())?;
@@ -213,7 +213,7 @@ impl Records {
         has_key.then_some(header)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(super) fn has_key(&self, last: Address, key: &[u8]) -> bool {
         self.header_with_key(last, key).is_some()
     }
@@ -265,7 +265,7 @@ impl Records {
     }
 
     /// The room that a value has, and how much of it the value is.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn room_mut(&mut self, address: Address) -> (&mut [u8], usize) {
         let record = self.pages.at_mut(address);
         let header = Header::read(record);
@@ -294,7 +294,7 @@ impl Records {
     }
 
     /// Appends a record with `value_word`'s room and flags, and returns the bytes after the value.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     fn append_with(
         &mut self,
         key: &[u8],
@@ -359,7 +359,7 @@ impl Records {
     }
 
     /// The first live record from `position` on, which moves past it.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn scan(&self, position: &mut Address) -> Option<(Address, Record<'_>)> {
         loop {
             let address = self.pages.seek(*position)?;

@@ -73,12 +73,13 @@ impl Table {
     }
 
     /// A table that keeps its index fuller than a map does, and takes huge pages while they are free.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn dense(pool: &Pool, first_page_bytes: usize, slots: usize) -> Result<Self> {
         Self::dense_with_pages(pool, first_page_bytes, slots, pool.page_size())
     }
 
     /// As `dense`, for one of several tables, which would leave too much of the pool's pages unused.
+    #[inline(never)]
     pub(crate) fn dense_with_pages(
         pool: &Pool,
         first_page_bytes: usize,
@@ -135,7 +136,7 @@ impl Table {
         self.keys + count <= self.threshold && self.records.has_room_for(count, bytes)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn locate(&self, hash: u64, key: &[u8]) -> Place {
         // Nearly every search ends at its first step. Outside a loop that step is far fewer
         // instructions, so the processor overlaps the cache misses of more keys.

@@ -60,7 +60,7 @@ impl<L: Layout> ExternalSort<L> {
     }
 
     /// Sorts the open piece, unless that must wait for the next step's budget.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn close_piece(&mut self, budget: &mut Budget) -> bool {
         if self.open.is_open() {
             if !self.open.charge(budget) {

@@ -27,10 +27,12 @@ impl Order {
         self.custom().map_or_else(|| equal(a, b), |compare| compare(a, b).is_eq())
     }
 
-    /// The user's comparison, if there is one.
+    /// The user's comparison, if there is one. Small code takes byte order for one too, and so links
+    /// neither the radix sort nor offset-value codes.
     #[inline]
     pub(super) fn custom(&self) -> Option<&Compare> {
-        self.0.as_deref()
+        let by_bytes: &Compare = &|a, b| a.cmp(b);
+        self.0.as_deref().or(cfg!(small_code).then_some(by_bytes))
     }
 }
 

@@ -149,24 +149,26 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         sizing: &Sizing,
         slots: usize,
     ) -> Result<Boxed<Self>> {
-        Ok(Self::assemble(
+        Self::assemble(
             Vacant::new(pool)?,
             PoolVec::with_capacity(pool, slots, Request::Required)?,
-            Tape::new(pool, spill)?,
-            sizing.coder(pool, spill)?,
-            Splitter::new(pool, sizing, Request::Required)?,
-        ))
+            Tape::new(pool, spill),
+            sizing.coder(pool, spill),
+            Splitter::new(pool, sizing, Request::Required),
+        )
     }
 
+    /// Unwrapping a large part copies it on the stack, so that waits until all have been made.
     #[inline(never)]
     fn assemble(
         memory: Vacant<Self>,
         pending: PoolVec<Partition<SIDES>>,
-        tape: Tape,
-        coder: Coder,
-        splitter: Splitter<L>,
-    ) -> Boxed<Self> {
-        memory.fill(Self { splitter, coder, tape, pending, split_start: None })
+        tape: Result<Tape>,
+        coder: Result<Coder>,
+        splitter: Result<Splitter<L>>,
+    ) -> Result<Boxed<Self>> {
+        let (tape, coder, splitter) = (tape?, coder?, splitter?);
+        Ok(memory.fill(Self { splitter, coder, tape, pending, split_start: None }))
     }
 
     /// Grows to `sizing` and `slots`. A split that is under way keeps its fan-out, and so do later
@@ -232,7 +234,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
     }
 
     /// Appends a row, and returns about how many bytes that has written to the store.
-    #[inline(always)]
+    #[cfg_attr(not(small_code), inline(always))]
     pub(crate) fn push_to(&mut self, partition: usize, frame: Frame<'_>) -> Result<usize> {
         debug_assert!(self.is_splitting());
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };

@@ -13,6 +13,9 @@ use crate::{
 pub(crate) struct Family<T: Produce> {
     merger: Operator<Merger<T>>,
     queues: Shared<Queues<T>>,
+    /// The merger's step. As a pointer it is linked only into programs that make siblings, and its
+    /// frame does not lie under the steps of every other cursor.
+    refill: fn(&Self, &mut Results<T::Layout>, usize) -> Result<Step>,
 }
 
 /// One operator's place among its siblings.
@@ -43,7 +46,7 @@ impl<T: Produce> Member<T> {
         let queues = Shared::new(Queues::new(pool), pool)?;
         let make = |own: &Pool| Merger::new(own, queues.clone(), order.clone(), limit);
         let merger = Operator::new(pool, "siblings' merge", Merger::<T>::reserve(), make)?;
-        Shared::new(Family { merger, queues }, pool)
+        Shared::new(Family { merger, queues, refill: Family::refill }, pool)
     }
 
     #[inline(never)]
@@ -128,8 +131,6 @@ impl<T: Produce> Family<T> {
         })
     }
 
-    /// Not inlined, so that the merge's frame does not lie under the steps of every other cursor.
-    #[inline(never)]
     fn refill(&self, results: &mut Results<T::Layout>, bytes: usize) -> Result<Step> {
         self.merger.refill(results, bytes, None)
     }
@@ -173,7 +174,7 @@ impl<T: Produce> Refill for Origin<T> {
     ) -> Result<Step> {
         match self {
             Self::Own { operator, .. } => operator.refill(results, bytes, waker),
-            Self::Merged(family) => family.refill(results, bytes),
+            Self::Merged(family) => (family.refill)(family, results, bytes),
         }
     }
 }
