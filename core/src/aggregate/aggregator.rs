@@ -193,10 +193,21 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     {
         let Self { pool, spill, name, .. } = self;
         self.fix_sizing()?;
-        let (combiner, hasher, sizing) = self
-            .operator
-            .call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing)))?;
-        Self::new_cell(pool, spill, name, &sizing, combiner, hasher)
+        match self.options() {
+            Ok((combiner, hasher, ref sizing)) => {
+                Self::new_cell(pool, spill, name, sizing, combiner, hasher)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    #[inline(never)] // Its copies must not lie under the making of the sibling.
+    fn options(&self) -> Result<(C, H, Sizing)>
+    where
+        C: Clone,
+        H: Clone,
+    {
+        self.operator.call(|own| Ok((own.combiner.clone(), own.hasher.clone(), own.storage.sizing)))
     }
 
     #[inline(never)]

@@ -94,7 +94,7 @@ pub(super) struct BuildSide<H, L: JoinLayout> {
     pub(super) bloom: BloomFilter,
     /// Memory that is kept for that, since the probes would take all that the tables leave.
     bloom_room: Page,
-    pub(super) reload: Option<Reload<L::Rows>>,
+    pub(super) reload: Boxed<Option<Reload<L::Rows>>>,
     pub(super) tally: Tally,
     pub(super) keeps: Keeps,
     pub(super) hasher: H,
@@ -115,7 +115,8 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     pub(super) fn reserve(sizing: &Sizing) -> usize {
         let table = size_of::<L::Table>() + L::Table::reserve(MIN_FIRST_BYTES);
         let partitions = Partitioner::<L::Rows, 1>::reserve(sizing, sizing.fan_out);
-        Operator::<Self>::BYTES + shard_count(sizing) * table + partitions
+        let own = Operator::<Self>::BYTES + size_of::<Option<Reload<L::Rows>>>();
+        own + shard_count(sizing) * table + partitions
     }
 
     pub(super) fn new(
@@ -125,8 +126,8 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
         keeps: Keeps,
         hasher: &H,
     ) -> Result<Self> {
-        let count = shard_count(sizing);
-        let shards = Shards::new(pool, count, || L::Table::new(pool, MIN_FIRST_BYTES, count))?;
+        let shards = Shards::<L::Table>::new(pool, shard_count(sizing))?;
+        let reload = Boxed::make(pool, || Ok(None))?;
         Ok(Self {
             partitions: TryLock::new(Partitioner::new(pool, spill, sizing, sizing.fan_out)?),
             empty_table_bytes: shards.tables[0].bytes(),
@@ -134,7 +135,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             placement: Placement::default(),
             bloom: BloomFilter::default(),
             bloom_room: Page::default(),
-            reload: None,
+            reload,
             tally: Tally::default(),
             keeps,
             hasher: hasher.clone(),

@@ -319,10 +319,15 @@ impl<H: JoinHasher, L: JoinLayout> Remaining<H, L> {
                 return Ok(Step::Working);
             }
             if !probe.call(|deferred, batch| deferred.join_deferred(batch, budget, waker))? {
-                self.0 = Stage::Ended(Usage { used: 0, spillable: 0, ..probe.usage() });
+                self.end();
             }
         }
         Ok(Step::Ready)
+    }
+
+    #[inline(never)] // Keeps its figures out of the frame that lies under every step.
+    fn end(&mut self) {
+        self.0 = Stage::Ended(Usage { used: 0, spillable: 0, ..self.usage() });
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    memory::{Address, Boxed, Pool, Request, Shared},
+    memory::{Address, Boxed, Pool, Request, Shared, Vacant},
     operator::{Budget, Party, Sizing, Spillable},
     partition::{Partition, PartitionReader, Partitioner, Rows, Sibling, first_level_partition},
 };
@@ -93,7 +93,8 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
         join: &Shared<SharedJoin<H, L>>,
         sizing: &Sizing,
     ) -> Result<Self> {
-        let table = Boxed::make(pool, || L::Table::new(pool, FIRST_TABLE_BYTES, 1))?;
+        let memory = Vacant::new(pool)?;
+        let table = L::Table::make(pool, FIRST_TABLE_BYTES, 1, |table| memory.fill(table))?;
         Ok(Self {
             empty_table_bytes: table.bytes(),
             table,

@@ -35,9 +35,15 @@ struct PartitionHasher<'a, H> {
     own: Option<DefaultHasher>,
 }
 
-impl<'a, H> PartitionHasher<'a, H> {
+impl<'a, H: KeyHasher> PartitionHasher<'a, H> {
     fn new(user: &'a H, pool: &Pool, level: u32) -> Self {
         Self { user, own: (level > FIRST_LEVEL).then(|| DefaultHasher::of(pool)) }
+    }
+
+    /// The hash of one key at `level`. Not inlined, to keep its hasher out of the caller's frame.
+    #[inline(never)]
+    fn hash_once(user: &'a H, pool: &Pool, level: u32, key: &[u8]) -> u64 {
+        Self::new(user, pool, level).hash(key)
     }
 }
 
@@ -169,6 +175,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
     }
 
     /// Routes the next rows of `side`. Returns `false` if it has no more.
+    #[inline(never)]
     fn read_batch(
         &mut self,
         side: usize,
@@ -213,7 +220,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
     }
 
     /// Reads a block of the partition's build rows into the table.
-    #[inline(never)]
+    #[inline(always)]
     fn load(&mut self, batch: &mut Batch<L>, budget: &mut Budget) -> Result<()> {
         // A table that cannot fit is still loaded in part, to find a frequent hash to isolate.
         let (keeps, room) = (self.join.rules.keeps, self.table_room as u64);
@@ -225,7 +232,14 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
             self.phase = Phase::Loaded;
             return Ok(());
         }
+        self.insert_block(batch)
+    }
+
+    /// Not inlined: reading a block may evict a shard, which must not lie under this large frame.
+    #[inline(never)]
+    fn insert_block(&mut self, batch: &mut Batch<L>) -> Result<()> {
         let (rows, table) = (batch.build.frames_mut(), &mut *self.table);
+        let keeps = self.join.rules.keeps;
         let hasher = PartitionHasher::new(&self.join.hasher, &self.pool, self.current.level);
         let mut outcome = Ok(false);
         while outcome.is_ok() && batch.router.route(rows, &hasher, 1) {
@@ -241,9 +255,10 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
                     break;
                 }
             }
-            let split_hasher =
-                PartitionHasher::new(hasher.user, &self.pool, self.current.level + 1);
-            self.last_hash = last.map_or(0, |entry| split_hasher.hash(entry.row(rows).key));
+            self.last_hash = last.map_or(0, |entry| {
+                let (level, key) = (self.current.level + 1, entry.row(rows).key);
+                PartitionHasher::hash_once(hasher.user, &self.pool, level, key)
+            });
         }
         match outcome {
             Err(error) if error.is_out_of_room() => {

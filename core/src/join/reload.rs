@@ -29,7 +29,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     /// a Bloom filter. A reader needs a buffer of `buffer_bytes`. Returns whether a reload is under way.
     pub(super) fn start_reload(&mut self, buffer_bytes: usize) -> bool {
         if self.reload.is_none() {
-            self.reload = self.plan_reload(buffer_bytes);
+            *self.reload = self.plan_reload(buffer_bytes);
         }
         self.reload.is_some()
     }
@@ -62,7 +62,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     /// reload is still under way.
     #[inline(never)]
     pub(super) fn continue_reload(&mut self, budget: &mut Budget) -> Result<bool> {
-        let Some(Reload { reader, partitions, bloom }) = &mut self.reload else {
+        let Some(Reload { reader, partitions, bloom }) = &mut *self.reload else {
             return Ok(false);
         };
         if self.partitions.get_mut().fill(reader, &(), budget)? {
@@ -83,10 +83,10 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
         } else if let Some(partition) = partitions.next() {
             reader.open(Rows::Own(self.partitions.get_mut().run(partition)));
         } else if let Some(bloom) = bloom.take() {
-            (self.bloom, self.reload) = (bloom, None);
+            (self.bloom, *self.reload) = (bloom, None);
         } else {
             let buffer_bytes = reader.frames().capacity();
-            self.reload = None;
+            *self.reload = None;
             self.placement.spilled -= 1;
             self.placement.reloads += 1;
             self.placement.spilled_bytes = self.run_bytes(0..self.placement.spilled);

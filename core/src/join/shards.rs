@@ -3,8 +3,12 @@
 //! While siblings build, each table has a lock of its own, so that they insert at the same time
 //! under the cell's read lock. The locks go when the build side ends, and lookups pay nothing for them.
 
-use super::router::MAX_SHARDS;
+use super::{
+    router::MAX_SHARDS,
+    table::{BuildTable, MIN_FIRST_BYTES},
+};
 use crate::{
+    block::Layout,
     error::Result,
     memory::{Pool, PoolVec, Request, TryLock},
 };
@@ -17,11 +21,14 @@ pub(super) struct Shards<T> {
 
 impl<T> Shards<T> {
     #[inline(never)]
-    pub(super) fn new(pool: &Pool, count: usize, make: impl Fn() -> Result<T>) -> Result<Self> {
+    pub(super) fn new<L: Layout>(pool: &Pool, count: usize) -> Result<Self>
+    where
+        T: BuildTable<L>,
+    {
         debug_assert!(count <= MAX_SHARDS);
         let mut tables = PoolVec::with_capacity(pool, count, Request::Required)?;
         for _ in 0..count {
-            tables.push_within_capacity(make()?);
+            T::make(pool, MIN_FIRST_BYTES, count, |table| tables.push_within_capacity(table))?;
         }
         Ok(Self { tables, locked: PoolVec::default() })
     }

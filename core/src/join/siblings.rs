@@ -90,17 +90,23 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
 
     #[inline(never)]
     fn start_sharing(&mut self) -> Result<(Shared<SharedPartitions>, Barrier)> {
+        self.fix_sizing()?;
+        let (pool, fan_out) = (&self.probe.join.pool, self.probe.batch.sizing.fan_out);
+        let partitions = SharedPartitions::new(pool, "joins' partitions", fan_out)?;
+        let builders = Barrier::new(pool)?;
+        self.probe.enlist(&partitions, &builders)?;
+        self.probe.join.build.call(|build| {
+            build.enlarge(&self.probe.batch.sizing);
+            Ok((partitions, builders))
+        })
+    }
+
+    #[inline(never)]
+    fn fix_sizing(&mut self) -> Result<()> {
         let Probe { join, deferred, batch, .. } = &mut self.probe;
         let sizing = batch.sizing.for_siblings(join.pool.limit() / 2);
         deferred
-            .feed(|own| own.enlarge(batch, &sizing, Request::Required).map_err(Failure::Refusal))?;
-        let partitions = SharedPartitions::new(&join.pool, "joins' partitions", sizing.fan_out)?;
-        let builders = Barrier::new(&join.pool)?;
-        self.probe.enlist(&partitions, &builders)?;
-        self.probe.join.build.call(|build| {
-            build.enlarge(&sizing);
-            Ok((partitions, builders))
-        })
+            .feed(|own| own.enlarge(batch, &sizing, Request::Required).map_err(Failure::Refusal))
     }
 }
 
@@ -109,10 +115,14 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     /// asked for the memory.
     #[inline(never)]
     fn enlist(&mut self, partitions: &Shared<SharedPartitions>, builders: &Barrier) -> Result<()> {
-        let SharedJoin { pool, spill, build, .. } = &*self.join;
-        let (mut sibling, mut builder) =
-            (Sibling::new(partitions, pool, spill)?, builders.add_party(pool)?);
-        build.feed(BuildSide::add_locks)?;
+        let SharedJoin { pool, spill, .. } = &*self.join;
+        self.enlist_as(Sibling::new(partitions, pool, spill)?, builders)
+    }
+
+    #[inline(never)] // Its frame must not lie under the requests that make `sibling`.
+    fn enlist_as(&mut self, mut sibling: Sibling, builders: &Barrier) -> Result<()> {
+        let mut builder = builders.add_party(&self.join.pool)?;
+        self.join.build.feed(BuildSide::add_locks)?;
         self.has_siblings = true;
         self.call(|own, _| {
             sibling.party.enlist();

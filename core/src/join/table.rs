@@ -26,8 +26,14 @@ pub(super) trait BuildTable<L>: Prefetch + Sized + Send + Sync + 'static {
     /// The most memory that `new` takes.
     fn reserve(first_bytes: usize) -> usize;
 
-    /// A table that starts with about `first_bytes` for rows, and is one of `peers`.
-    fn new(pool: &Pool, first_bytes: usize, peers: usize) -> Result<Self>;
+    /// Makes a table that starts with about `first_bytes` for rows, and is one of `peers`. It goes
+    /// straight to `place`: returning it would leave several copies under the requests for memory.
+    fn make<R>(
+        pool: &Pool,
+        first_bytes: usize,
+        peers: usize,
+        place: impl FnOnce(Self) -> R,
+    ) -> Result<R>;
 
     fn bytes(&self) -> usize;
 
@@ -74,6 +80,11 @@ pub(super) struct RowTable {
 }
 
 impl RowTable {
+    #[inline(never)] // Its copies of the table must not lie under a request for memory.
+    fn assemble<R>(table: Result<Table>, place: impl FnOnce(Self) -> R) -> Result<R> {
+        Ok(place(Self { table: table?, marks: Marks::default() }))
+    }
+
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.table.is_empty()
@@ -158,11 +169,17 @@ impl BuildTable<Variable> for RowTable {
         first_bytes + (first_bytes / 4).max(512) + 64
     }
 
-    fn new(pool: &Pool, first_bytes: usize, peers: usize) -> Result<Self> {
+    #[inline(never)]
+    fn make<R>(
+        pool: &Pool,
+        first_bytes: usize,
+        peers: usize,
+        place: impl FnOnce(Self) -> R,
+    ) -> Result<R> {
         debug_assert!(first_bytes <= MAX_FIRST_PAGE_BYTES);
         let page_size = (pool.page_size() / peers).max(1 << 10).min(pool.page_size());
-        let table = Table::dense_with_pages(pool, first_bytes, first_bytes / 32, page_size)?;
-        Ok(Self { table, marks: Marks::default() })
+        let table = Table::dense_with_pages(pool, first_bytes, first_bytes / 32, page_size);
+        Self::assemble(table, place)
     }
 
     fn bytes(&self) -> usize {
@@ -271,10 +288,16 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Flagged<KEY, VALUE>>
         FixedTable::<KEY, VALUE>::first_bytes(first_bytes) + RowTable::reserve(MIN_FIRST_BYTES)
     }
 
-    fn new(pool: &Pool, first_bytes: usize, peers: usize) -> Result<Self> {
-        Ok(Self {
-            first_values: FixedTable::new(pool, first_bytes)?.one_of(peers).with_buckets(),
-            later_values: RowTable::new(pool, MIN_FIRST_BYTES, peers)?,
+    #[inline(never)]
+    fn make<R>(
+        pool: &Pool,
+        first_bytes: usize,
+        peers: usize,
+        place: impl FnOnce(Self) -> R,
+    ) -> Result<R> {
+        let first_values = FixedTable::new(pool, first_bytes)?;
+        RowTable::make(pool, MIN_FIRST_BYTES, peers, |later_values| {
+            place(Self { first_values: first_values.one_of(peers).with_buckets(), later_values })
         })
     }
 

@@ -12,7 +12,7 @@ use spillmap::serializer::{BlockId, ChunkedBuffer, Serde, Sink, Source};
 use spillmap::{
     Aggregator, AggregatorBuilder, BufferContext, Compression, Drain, Error, Exchange,
     ExchangeStrategy, Groups, Join, JoinBuilder, JoinHasher, JoinKind, KeyHasher, Map, Pool,
-    Sorted, Sorter, Spill,
+    Sorted, Sorter, Spill, SpillMap, Step, typed,
 };
 
 use super::{Host, Meter, RamDisk};
@@ -62,6 +62,9 @@ impl Combiner for Concatenate {
 
 pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
     memory(meter, host)?;
+    outer_joins(meter, host)?;
+    spill_map(meter, host)?;
+    typed(meter, host)?;
     map(meter, host)?;
     serializers(meter, host)?;
     let Host { pool, spill, .. } = *host;
@@ -206,7 +209,9 @@ fn merged_siblings(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> R
 
 fn read_ahead(meter: &mut Meter, job: impl Future<Output = ()>) {
     let (mut job, context) = (pin!(job), &mut Context::from_waker(Waker::noop()));
-    meter.call("merged cursor's read_ahead", || (0..100).all(|_| job.as_mut().poll(context).is_pending()));
+    meter.call("merged cursor's read_ahead", || {
+        (0..100).all(|_| job.as_mut().poll(context).is_pending())
+    });
 }
 
 /// A sorter of fixed widths, with a limit, that is read in every other way.
@@ -280,6 +285,73 @@ fn join(
     meter.repeat("Remaining::next_row", || Ok(remaining.next_row()?.is_some()))?;
     meter.call("drop of Remaining", || drop(remaining));
     Ok(())
+}
+
+/// Joins that mark their build rows and filter their pairs: two siblings, and one in columns.
+fn outer_joins(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> Result<(), Error> {
+    let builder = || Join::builder(pool, spill, JoinKind::FullOuter);
+    let filtered = meter.call("JoinBuilder::filter", || builder().filter(|_| black_box(true)));
+    let mut first = meter.call("JoinBuilder::build", || filtered.max_record_bytes(256).build())?;
+    let mut joins = [meter.call("Join::sibling", || first.sibling())?, first];
+    for join in &mut joins {
+        meter.call("outer Join::push_batch", || join.push_batch(rows(MANY)))?;
+    }
+    let [a, b] = joins.map(|join| meter.call("outer Join::finish", || join.finish()));
+    let mut probes = [a?, b?];
+    for probe in &mut probes {
+        let mut matches = probe.matches(rows(1000..MANY.end));
+        meter.repeat("outer Matches::next_answer", || Ok(matches.next_answer()?.is_some()))?;
+    }
+    for remaining in probes.map(|probe| meter.call("outer Probe::finish", || probe.finish())) {
+        let mut remaining = remaining?;
+        meter.call("outer Remaining::step", || remaining.step(usize::MAX, Waker::noop()))?;
+        meter.evict(pool);
+        meter.repeat("outer Remaining::next_row", || Ok(remaining.next_row()?.is_some()))?;
+    }
+
+    let column = NOISE.as_chunks().0;
+    let mut join = meter.call("JoinBuilder::build", || builder().fixed_width::<8, 8>().build())?;
+    meter.each("Join::push_columns", 0..50, |_| Ok(join.push_columns(column, column)?))?;
+    let mut joined = meter.call("Join::probe", || join.probe(column.iter().zip(column)))?;
+    meter.repeat("Joined::next_columns", || Ok(joined.next_columns()?.is_some()))
+}
+
+fn spill_map(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> Result<(), Error> {
+    let mut map = meter.call("SpillMap::new", || SpillMap::new(pool, spill))?;
+    meter.each("SpillMap::insert", rows(0..1000), |(key, value)| map.insert(key, value))?;
+    meter.evict(pool);
+    meter.each("SpillMap::insert_if_absent", rows(MANY), |(key, value)| {
+        map.insert_if_absent(key, value).map(drop)
+    })?;
+    meter.each("SpillMap::get", rows(MANY), |(key, _)| map.get(key).map(drop))?;
+    meter.each("SpillMap::remove", rows(0..1000), |(key, _)| map.remove(key))?;
+    let keys = NOISE.as_chunks::<8>().0;
+    let entries: [_; 100] = core::array::from_fn(|at| (&keys[at], []));
+    meter.call("SpillMap's batches", || map.insert_if_absent_batch(&entries, |_, _| {}))?;
+    meter.call("SpillMap's batches", || map.get_batch(keys, |_, found| _ = black_box(found)))?;
+    meter.evict(pool);
+    meter.repeat("SpillMap::step", || Ok(map.step(usize::MAX)? == Step::Working))?;
+    meter.each("SpillMap::insert", rows(FEW), |(key, value)| map.insert(key, value))?;
+    let mut entries = meter.call("SpillMap::finish", || map.finish())?;
+    meter.repeat("Entries::next_record", || Ok(entries.next_record()?.is_some()))?;
+    meter.call("drop of Entries", || drop(entries));
+    Ok(())
+}
+
+/// The typed layer, over the operator with the deepest constructor and the one with the deepest cursor.
+fn typed(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> Result<(), Error> {
+    let counts = || typed::Aggregator::<&[u8], (), _>::new(pool, spill, Count);
+    let mut counts = meter.call("typed constructors", counts)?;
+    meter.each("typed pushes", rows(MANY), |(key, _)| counts.push(key, ()))?;
+    let mut groups = meter.call("typed pushes", || counts.finish())?;
+    meter.repeat("typed cursors", || Ok(groups.next_record()?.is_some()))?;
+    drop(groups);
+
+    let join = || typed::Join::<&[u8], &[u8], &[u8]>::new(pool, spill, JoinKind::Inner);
+    let mut join = meter.call("typed constructors", join)?;
+    meter.each("typed pushes", rows(MANY), |(key, value)| join.push(key, value))?;
+    let mut joined = meter.call("typed pushes", || join.probe(rows(MANY)))?;
+    meter.repeat("typed cursors", || Ok(joined.next_row()?.is_some()))
 }
 
 fn exchange(

@@ -20,8 +20,9 @@ use ram_disk::RamDisk;
 use rival::Rival;
 
 const PROMISED_BYTES: usize = 4 << 10;
-/// A merged cursor runs the steps of its siblings below its own.
-const MERGED_BYTES: usize = 5 << 10;
+/// The calls whose names start with one of these have a wider bound.
+const DEEPER_CALLS: [&str; 3] = ["merged", "typed", "SpillMap"];
+const DEEPER_BYTES: usize = 5 << 10;
 /// Small, so that little data takes an operator through all of its stages.
 const LIMIT: usize = 256 << 10;
 /// Painting is slow, so this many steps of a loop are measured together.
@@ -47,7 +48,8 @@ pub fn run(region: &'static Region<MaskInterrupts>) -> Result<usize, Error> {
     let [deepest, encrypted] = [&plain, &encrypted].map(Depths::deepest);
     print_line(format_args!("{:38}{deepest:10}{encrypted:11}", "any call"));
     for name in plain.calls.keys() {
-        let promised = if name.starts_with("merged") { MERGED_BYTES } else { PROMISED_BYTES };
+        let is_deeper = DEEPER_CALLS.iter().any(|start| name.starts_with(start));
+        let promised = if is_deeper { DEEPER_BYTES } else { PROMISED_BYTES };
         assert!(plain.worst(name) <= promised, "{name} is too deep");
     }
     Ok(deepest)
@@ -63,7 +65,7 @@ struct Depth {
 
 #[derive(Default)]
 struct Depths {
-    calls: LinearMap<&'static str, Depth, 96>,
+    calls: LinearMap<&'static str, Depth, 128>,
     /// The most that an operator used below the point at which it was asked to spill.
     victim: usize,
 }
