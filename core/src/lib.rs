@@ -56,7 +56,7 @@
 //!
 //! | To supply | Implement | Provided |
 //! | --- | --- | --- |
-//! | Memory | [`Allocator`], from `allocator-api2` 0.2 | [`Region`], `spillmap_std::Heap`, `spillmap-mmap`, `spillmap-hugepage` |
+//! | Memory | [`Allocator`], from `allocator-api2` 0.2 | [`Region`], [`HostAllocator`], `spillmap_std::Heap`, `spillmap-mmap`, `spillmap-hugepage` |
 //! | Figures and trimming for that memory | [`Backend`] | with each hosted allocator |
 //! | Storage | [`SpillStore`] or [`ExclusiveStore`] | `spillmap_std::FileStore` |
 //! | A lock | [`HostLock`] | [`SpinLock`], `spillmap_std::SleepingLock` |
@@ -85,6 +85,7 @@
 //! | `alloc` | `String` and `Vec` as keys and values. `spillmap-std` turns it on. |
 //! | `lz4` | `Compression::Lz4` |
 //! | `encrypt` | `EncryptionKey`, with which blocks are encrypted by XChaCha20-Poly1305 |
+//! | `portable-atomic` | Processors with no compare-and-swap, through the crate of that name |
 //! | `serde` | `serializer::Postcard` and `serializer::Serde` |
 
 #![no_std]
@@ -138,8 +139,8 @@ pub use join::{
 };
 pub use map::{DefaultHasher, Entry, HashedKey, KeyHasher, Map, MapBuilder, Metrics, Values};
 pub use memory::{
-    Backend, Consumer, ConsumerGuard, HostLock, MemoryConsumer, Page, Pool, PoolBuilder, Reclaimed,
-    Refusal, Region, Reservation, SpinLock, Trigger, Usage,
+    Backend, Consumer, ConsumerGuard, HostAllocator, HostLock, MemoryConsumer, Page, Pool,
+    PoolBuilder, Reclaimed, Refusal, Region, Reservation, SpinLock, Trigger, Usage,
 };
 #[doc(hidden)]
 pub use memory::{IntoAllocator, set_backend_finder};

@@ -1,16 +1,16 @@
 //! The handle that operators spill through. It hands out the store's space in extents.
 
-use core::{
-    fmt, iter, ptr,
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use core::{fmt, iter, ptr};
 
 use rapidhash::v3::rapidhash_v3;
 
 use super::{Codec, CodecOptions, Compression, Secrecy, SpillStore, lease::Lease, space::Space};
 use crate::{
     error::{Error, Result},
-    memory::{Guarded, Pool, PoolLock, PoolVec, Request, Shared},
+    memory::{
+        Guarded, Pool, PoolLock, PoolVec, Request, Shared,
+        sync::{Ordering, StaticCounter},
+    },
 };
 
 /// What the host's lock guards.
@@ -24,7 +24,7 @@ struct SpillState {
 /// Where a new spill starts to number its streams. Blocks that an earlier spill left in the store
 /// must not pass for its own, so this differs by spill, by process and, through the seed, by boot.
 fn first_stream(pool: &Pool) -> u64 {
-    static SPILLS: AtomicUsize = AtomicUsize::new(0);
+    static SPILLS: StaticCounter = StaticCounter::new(0);
     let (number, address) = (SPILLS.fetch_add(1, Ordering::Relaxed), ptr::from_ref(&SPILLS).addr());
     let words = [pool.hash_seed(), pool.process_id().into(), number as u64, address as u64];
     rapidhash_v3(words.map(u64::to_le_bytes).as_flattened())

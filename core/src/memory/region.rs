@@ -25,12 +25,14 @@ const SMALL_BYTES: usize = 1 << 10;
 ///
 /// ```
 /// use core::mem::MaybeUninit;
-/// use spillmap::Region;
+/// use spillmap::{Pool, Region};
 ///
 /// // A kernel would pass a static, or a range from its memory map.
 /// let memory = vec![MaybeUninit::uninit(); 1 << 20].leak();
 /// let region = Region::new(memory);
-/// assert!(region.free_bytes() > 1_000_000);
+/// let pool = Pool::builder(region.pool_limit(), 0x5eed).build(region)?;
+/// assert!((900_000..1_000_000).contains(&pool.limit()));
+/// # Ok::<(), spillmap::Error>(())
 /// ```
 pub struct Region<L: HostLock = SpinLock> {
     heap: Guarded<Heap, L>,
@@ -120,6 +122,12 @@ impl<L: HostLock> Region<L> {
     /// The bytes that are in no block. They need not be contiguous.
     pub fn free_bytes(&self) -> usize {
         self.heap.with(|heap| heap.free_units as usize * heap.unit_bytes)
+    }
+
+    /// A limit for a pool that is to have all of the free bytes. It leaves an eighth of them for the
+    /// gaps between blocks.
+    pub fn pool_limit(&self) -> usize {
+        self.free_bytes() / 8 * 7
     }
 }
 

@@ -1,15 +1,23 @@
 //! The only import of atomics, so that loom or a port can replace them here. None is 64 bits wide.
 
-#[cfg(not(loom))]
-pub(crate) use core::{
-    hint::spin_loop,
-    sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence},
-};
+#[cfg(not(any(loom, feature = "portable-atomic")))]
+use core::sync::atomic;
 #[cfg(loom)]
-pub(crate) use loom::{
-    hint::spin_loop,
-    sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence},
-};
+use loom::sync::atomic;
+#[cfg(all(not(loom), feature = "portable-atomic"))]
+use portable_atomic as atomic;
+
+pub(crate) use atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence};
+#[cfg(not(loom))]
+pub(crate) use core::hint::spin_loop;
+#[cfg(loom)]
+pub(crate) use loom::hint::spin_loop;
+
+/// A counter for a `static`, where loom's atomics cannot be.
+#[cfg(loom)]
+pub(crate) type StaticCounter = core::sync::atomic::AtomicUsize;
+#[cfg(not(loom))]
+pub(crate) type StaticCounter = AtomicUsize;
 
 /// A spin lock for sections of a few instructions.
 pub(crate) struct Mutex<T>(

@@ -14,7 +14,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use spillmap::{Compression, Error, Exclusive, Pool, Region, Spill};
-use spin::Once;
+use spin::{Once, mutex::SpinMutex};
 
 use machine::disk::Disk;
 use machine::interrupts::MaskInterrupts;
@@ -22,6 +22,8 @@ use machine::print_line;
 use store::DiskStore;
 
 static REGION: Once<Region<MaskInterrupts>> = Once::new();
+/// The pool, while the timer's interrupt uses it too.
+static POOL: SpinMutex<Option<Pool>> = SpinMutex::new(None);
 static TICKS: AtomicUsize = AtomicUsize::new(0);
 
 fn main(memory: &'static mut [MaybeUninit<u8>], disk: Disk) -> Result<(), Error> {
@@ -29,11 +31,12 @@ fn main(memory: &'static mut [MaybeUninit<u8>], disk: Disk) -> Result<(), Error>
     let free_bytes = region.free_bytes();
     share_with_interrupts(region);
 
-    // An eighth is left for the gaps between blocks.
-    let limit = free_bytes - free_bytes / 8;
+    let limit = region.pool_limit();
     let pool = Pool::builder(limit, machine::seed()).lock(MaskInterrupts).build(region)?;
     let store = Exclusive::new(&pool, DiskStore(disk));
     let spill = Spill::builder().compression(Compression::Lz4).build(&pool, store)?;
+
+    *POOL.lock() = Some(pool.clone());
 
     let mut all_rows = 0;
     for (name, job) in jobs::JOBS {
@@ -45,7 +48,8 @@ fn main(memory: &'static mut [MaybeUninit<u8>], disk: Disk) -> Result<(), Error>
         all_rows += rows;
     }
     let (spilled, peak) = (spill.bytes_written(), pool.peak());
-    drop((spill, pool));
+    let interrupts_handle = POOL.lock().take();
+    drop((spill, pool, interrupts_handle));
     assert!(peak <= limit);
     let stack_bytes = survey::run(region)?;
     assert_eq!(region.free_bytes(), free_bytes, "memory leaked");
@@ -55,12 +59,17 @@ fn main(memory: &'static mut [MaybeUninit<u8>], disk: Disk) -> Result<(), Error>
     Ok(())
 }
 
-/// Runs in the timer's interrupt, and takes the region's lock. A lock that did not mask interrupts
-/// would hang here.
+/// Runs in the timer's interrupt, and takes the locks of the region and the pool. A lock that did
+/// not mask interrupts would hang here.
 fn on_tick() {
     if let Some(region) = REGION.get() {
         assert!(region.free_bytes() <= machine::MEMORY_BYTES);
         TICKS.fetch_add(1, Ordering::Relaxed);
+    }
+    if let Some(Some(pool)) = POOL.try_lock().as_deref() {
+        assert!(pool.reclaimable() <= pool.used());
+        // It takes only free memory, so it never does I/O.
+        drop(pool.optional_page(64));
     }
 }
 

@@ -20,13 +20,6 @@ const SERIAL_STATUS: u16 = 0x3fd;
 const SERIAL_READY: u8 = 0x20;
 const DEBUG_EXIT: u16 = 0xf4;
 
-/// QEMU exits with twice this, plus one.
-#[repr(u8)]
-enum Exit {
-    Success = 16,
-    Failure = 17,
-}
-
 core::arch::global_asm!(include_str!("boot.s"), start = sym start, options(att_syntax));
 
 extern "C" fn start() -> ! {
@@ -39,7 +32,7 @@ extern "C" fn start() -> ! {
         (&mut *memory, disk::open())
     };
     match crate::main(memory, disk.expect("QEMU provides a virtio disk")) {
-        Ok(()) => exit(Exit::Success),
+        Ok(()) => power_off(),
         Err(error) => panic!("{error}"),
     }
 }
@@ -70,9 +63,9 @@ pub fn print_line(line: fmt::Arguments<'_>) {
     let _ = writeln!(Serial, "{line}");
 }
 
-fn exit(code: Exit) -> ! {
+fn power_off() -> ! {
     // SAFETY: the port ends the machine.
-    unsafe { Port::new(DEBUG_EXIT).write(code as u8) };
+    unsafe { Port::new(DEBUG_EXIT).write(0_u8) };
     loop {
         x86_64::instructions::hlt();
     }
@@ -82,5 +75,5 @@ fn exit(code: Exit) -> ! {
 fn panic(info: &PanicInfo<'_>) -> ! {
     x86_64::instructions::interrupts::disable();
     print_line(format_args!("{info}"));
-    exit(Exit::Failure)
+    power_off()
 }

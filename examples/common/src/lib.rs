@@ -1,0 +1,14 @@
+//! The checked jobs that every example host runs. Nothing here depends on the host, so each
+//! example holds only its embedding. A wrong answer panics.
+
+#![no_std]
+
+mod boots;
+mod jobs;
+mod rows;
+mod turns;
+
+pub use boots::{Boot, check_boot};
+pub use jobs::Job;
+pub use rows::key;
+pub use turns::{block_on, yield_now};
