@@ -18,6 +18,7 @@ use crate::{
 pub(super) struct Options {
     pub(super) hash_seed: u64,
     pub(super) page_size: usize,
+    pub(super) max_record: Option<usize>,
     pub(super) task_id: Option<fn() -> usize>,
     pub(super) process_id: fn() -> u32,
     pub(super) reclaim_on_request: bool,
@@ -32,6 +33,7 @@ impl Pool {
         let options = Options {
             hash_seed,
             page_size,
+            max_record: None,
             task_id: None,
             process_id: || 0,
             reclaim_on_request: true,
@@ -64,6 +66,15 @@ impl<L: HostLock, W: Fn(u32) + Send + Sync + 'static> PoolBuilder<L, W> {
     /// about 1/128 of the limit, from 1 KiB to 2 MiB.
     pub fn page_size(self, bytes: usize) -> Self {
         Self { options: Options { page_size: bytes, ..self.options }, ..self }
+    }
+
+    /// The longest record of an operator that names no `max_record_bytes` of its own, if that is to
+    /// be over the default: 1/64 of the limit, and at most 1 MiB. No record can have 1 GiB.
+    ///
+    /// Nothing is reserved for it until long records come, so the pool may then refuse one. Only
+    /// siblings that pool their rows reserve for the longest at once: name a length for those.
+    pub fn max_record_bytes(self, bytes: usize) -> Self {
+        Self { options: Options { max_record: Some(bytes), ..self.options }, ..self }
     }
 
     /// The lock around the pool's counters. The default is [`SpinLock`].

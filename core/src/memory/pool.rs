@@ -107,6 +107,11 @@ impl Pool {
         Page::new(self, bytes, Request::Optional)
     }
 
+    /// What [`PoolBuilder::max_record_bytes`](crate::PoolBuilder::max_record_bytes) has set.
+    pub(crate) fn max_record(&self) -> Option<usize> {
+        self.account.root.options.max_record
+    }
+
     pub(crate) fn hash_seed(&self) -> u64 {
         self.account.root.options.hash_seed
     }

@@ -18,6 +18,9 @@ const FULL_SCALE: usize = 16 << 20;
 const SCALE_PER_LOAD: usize = 16;
 /// The longest record that a reserve holds at first, unless the caller has named one.
 const FIRST_RECORD_BYTES: usize = 4 << 10;
+/// Several records make up a reserve, whose size must not overflow.
+const LONGEST_RECORD_BYTES: usize =
+    if MAX_RECORD_BYTES < usize::MAX / 16 { MAX_RECORD_BYTES } else { usize::MAX / 16 };
 /// No partition's block is shorter than this, or than a sector.
 const MIN_BLOCK_BYTES: usize = 512;
 
@@ -58,13 +61,14 @@ impl Sizing {
         max_record: Option<usize>,
         reserve: impl Fn(&Self) -> usize,
     ) -> Result<Self> {
-        // Several records make up a reserve, whose size must not overflow.
-        let valid = max_record.is_none_or(|bytes| bytes <= MAX_RECORD_BYTES.min(usize::MAX / 16));
+        let valid = max_record.is_none_or(|bytes| bytes <= LONGEST_RECORD_BYTES);
         require(valid, "max_record_bytes", "under 1 GiB, or 256 MiB on 32-bit machines")?;
         let limit = pool.admit(|limit| {
             reserve(&Self::under(limit, spill, max_record).for_record(usize::MAX))
         })?;
-        Ok(Self::under(limit, spill, max_record))
+        let first = Self::under(limit, spill, max_record);
+        let raised = pool.max_record().filter(|_| max_record.is_none()).unwrap_or(0);
+        Ok(Self { max_record: raised.clamp(first.max_record, LONGEST_RECORD_BYTES), ..first })
     }
 
     /// The longest record that is accepted under `limit`.
@@ -112,7 +116,9 @@ impl Sizing {
 
     /// The sizing in which a record of `bytes` is a usual one, as far as that is allowed.
     pub(crate) fn for_record(&self, bytes: usize) -> Self {
-        let record = bytes.saturating_mul(3).clamp(self.record, self.max_record);
+        // Room to spare is not worth a large part of the pool.
+        let roomy = bytes.saturating_mul(3).min(bytes.max(self.limit / 64));
+        let record = roomy.clamp(self.record, self.max_record);
         Self { record, ..*self }.derived()
     }
 

@@ -52,6 +52,19 @@ fn a_long_record_that_the_pool_has_no_room_for_is_refused_until_it_has() {
 }
 
 #[test]
+fn a_pool_can_allow_any_record_that_it_has_room_for() {
+    let options = Pool::builder(16 * MIB, 1).max_record_bytes(usize::MAX);
+    let rig = Rig::with(options, codec(0), FailingStore::device(1, 1 << 30));
+    let mut counts = counter(&rig);
+    assert!(rig.pool.peak() - rig.baseline <= 128 * KIB);
+
+    let keys: Vec<_> = (0..12).map(|byte| vec![byte; 2 * MIB]).collect();
+    counts.push_batch(keys.iter().map(|key| (key, b""))).unwrap();
+    assert!(matches!(counts.push(&vec![0; 16 * MIB], b""), Err(Error::OverBudget { .. })));
+    assert!(collect(&mut counts.finish().unwrap()).into_iter().map(|(key, _)| key).eq(keys));
+}
+
+#[test]
 fn states_outgrow_the_first_reserve_in_memory_and_across_spills() {
     for (reclaims, is_sorted) in [(false, false), (true, false), (true, true)] {
         let rig = Rig::new(8 * MIB);
