@@ -255,6 +255,16 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         })
     }
 
+    /// Moves all its groups to the store, even those in the reserve, which no reclaim takes. The
+    /// answer stays the same, so an engine's tests can use it to spill small inputs.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the store.
+    pub fn evict(&mut self) -> Result<()> {
+        self.operator.call(Grouping::flush_table)
+    }
+
     /// What it holds, and what it has spilled.
     pub fn usage(&self) -> Usage {
         self.operator.usage()

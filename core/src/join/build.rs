@@ -307,6 +307,11 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
         self.end_runs()
     }
 
+    /// Evicts every shard, before the build side has ended.
+    pub(super) fn evict_all(&mut self) -> Result<()> {
+        (self.placement.spilled..self.shards.len()).try_for_each(|_| self.evict_shard())
+    }
+
     /// Makes what has been written readable, once no more rows can come.
     #[inline(never)]
     fn end_runs(&mut self) -> Result<()> {

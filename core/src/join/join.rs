@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::{
     batch::{Batch, is_usual, stored},
-    build::{JoinHasher, SharedJoin, Tally},
+    build::{BuildSide, JoinHasher, SharedJoin, Tally},
     cursor::Joined,
     layout::JoinLayout,
     probe::Probe,
@@ -136,6 +136,16 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
                 Ok(())
             });
         }
+    }
+
+    /// Moves all its build rows to the store, even those in the reserve, which no reclaim takes. The
+    /// answer stays the same, so an engine's tests can use it to spill small inputs.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the store.
+    pub fn evict(&mut self) -> Result<()> {
+        self.probe.join.build.call(BuildSide::evict_all)
     }
 
     /// What the join holds, and what it has spilled, as in [`Probe::usage`].

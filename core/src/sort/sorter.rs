@@ -137,6 +137,16 @@ impl<L: Layout> Sorter<L> {
         Origin::cursor(self.operator, self.member, true, Sorting::finish).map(Sorted)
     }
 
+    /// Moves all its records to the store, even those in the reserve, which no reclaim takes. The
+    /// answer stays the same, so an engine's tests can use it to spill small inputs.
+    ///
+    /// # Errors
+    ///
+    /// A failure of the store.
+    pub fn evict(&mut self) -> Result<()> {
+        self.operator.call(Sorting::evict)
+    }
+
     /// What the sorter holds, and what it has spilled and read.
     pub fn usage(&self) -> Usage {
         self.operator.usage()

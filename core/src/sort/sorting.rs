@@ -100,6 +100,11 @@ impl<L: Layout> Sorting<L> {
         Ok(())
     }
 
+    pub(super) fn evict(&mut self) -> Result<()> {
+        self.give_up(usize::MAX)?;
+        self.sort.spill_pieces(&mut self.coder)
+    }
+
     /// Ends the input.
     pub(super) fn finish(&mut self) -> Result<()> {
         self.is_finished = true;

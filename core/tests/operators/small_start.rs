@@ -65,6 +65,31 @@ fn a_pool_can_allow_any_record_that_it_has_room_for() {
 }
 
 #[test]
+fn evict_spills_rows_that_fit_in_the_reserve() {
+    let rig = Rig::new(MIB);
+    let mut counts = counter(&rig);
+    let mut sorter = spillmap::Sorter::new(&rig.pool, &rig.spill).unwrap();
+    let mut join = spillmap::Join::new(&rig.pool, &rig.spill, spillmap::JoinKind::Inner).unwrap();
+    for key in ["b", "a"] {
+        count(&mut counts, 0..3);
+        sorter.push(key.as_bytes(), b"").unwrap();
+        join.push(key.as_bytes(), b"").unwrap();
+        counts.evict().and(sorter.evict()).and(join.evict()).unwrap();
+    }
+    assert!([counts.usage(), sorter.usage(), join.usage()].iter().all(|it| it.spill_count > 0));
+
+    assert_counted(counts, 3, 2);
+    let mut sorted = sorter.finish().unwrap();
+    for key in [Some(&b"a"[..]), Some(b"b"), None] {
+        assert_eq!(sorted.next_record().unwrap().map(|(key, _)| key), key);
+    }
+    let mut joined = join.probe([("a", ""), ("c", "")]).unwrap();
+    for key in [Some(&b"a"[..]), None] {
+        assert_eq!(joined.next_row().unwrap().map(|row| row.key()), key);
+    }
+}
+
+#[test]
 fn states_outgrow_the_first_reserve_in_memory_and_across_spills() {
     for (reclaims, is_sorted) in [(false, false), (true, false), (true, true)] {
         let rig = Rig::new(8 * MIB);
