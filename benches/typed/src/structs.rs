@@ -66,13 +66,13 @@ impl extsort::Sortable for Visit {
 
 pub fn compare() -> Result<()> {
     let folder = || tempfile::tempdir_in(spillmap_std::spill_folder());
-    let typed = || {
+    let typed = || -> Result<u64> {
         let (pool, spill) = spillmap_std::pool_and_spill(LIMIT_BYTES)?;
         let mut sorter = Sorter::<u64, Serde<Visit>>::new(&pool, &spill)?;
         sorter.push_batch(visits().map(|visit| (visit.time, Serde(visit))))?;
         check(sorter.finish()?.map(|record| record.map(|(_, Serde(visit))| visit)))
     };
-    let ext_sort = || {
+    let ext_sort = || -> Result<u64> {
         let folder = folder()?;
         let sorter: ExternalSorter<Visit, io::Error> = ExternalSorterBuilder::new()
             .with_buffer(LimitedBufferBuilder::new(ITEMS, true))
@@ -82,7 +82,7 @@ pub fn compare() -> Result<()> {
             .build()?;
         check(sorter.sort_by(visits().map(Ok), |a, b| a.time.cmp(&b.time))?)
     };
-    let extsort = || {
+    let extsort = || -> Result<u64> {
         let folder = folder()?;
         let sorter = extsort::ExternalSorter::new().with_segment_size(ITEMS);
         check(sorter.with_sort_dir(folder.path().into()).sort_by_key(visits(), |visit| visit.time)?)

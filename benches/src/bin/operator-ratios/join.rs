@@ -65,7 +65,7 @@ pub fn threads() -> Result<()> {
     for build_rows in [500_000, 5_000_000] {
         let build = side(0..build_rows);
         let probe = side((0..PROBE_ROWS).map(|row| mix(!row) % build_rows));
-        let run = |is_fixed, threads| {
+        let run = |is_fixed, threads| -> Result<()> {
             let (pool, spill) = pool_and_spill(LIMIT_BYTES)?;
             let builder = Join::builder(&pool, &spill, JoinKind::Inner);
             let pairs = match is_fixed {

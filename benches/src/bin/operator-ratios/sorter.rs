@@ -115,8 +115,9 @@ pub fn threads() -> Result<()> {
             })
         }};
     }
-    let any_length = |threads| sort!(threads, std::convert::identity, push_rows, read_rows);
-    let fixed = |threads| {
+    let any_length =
+        |threads| -> Result<()> { sort!(threads, std::convert::identity, push_rows, read_rows) };
+    let fixed = |threads| -> Result<()> {
         sort!(threads, SorterBuilder::fixed_width::<8, 8>, Sorter::push_columns, read_columns)
     };
 
