@@ -1,5 +1,6 @@
 //! A Bloom filter of the keys of spilled shards. A probe row that it rules out is not deferred.
 //!
+//! It is filled once from the runs, and has room for all keys, so a later eviction only adds its own.
 //! A key has three bits of one word, so a test is one cache miss. The words are in the order of the
 //! partitions, so filling the filter from one run after another stays in cache.
 
@@ -18,32 +19,17 @@ const CACHED_BYTES: usize = 512 << 10;
 #[derive(Default)]
 pub(super) struct BloomFilter {
     words: Page,
-    /// The words that a filter of all shards would have. Keys beyond its own words always pass.
-    all_words: usize,
 }
 
 impl BloomFilter {
-    /// An empty filter for the first `covered` of `shards`, which have `keys`, if a useful one fits
-    /// in `room` and the pool grants it.
-    pub(super) fn new(
-        pool: &Pool,
-        room: usize,
-        keys: u64,
-        covered: usize,
-        shards: usize,
-    ) -> Option<Self> {
-        let most_words = (room / 8).min(u32::MAX as usize / 8 / shards) as u64;
-        let each = (keys * MOST_BITS_PER_KEY / 64 + 1).min(most_words) as usize / covered;
-        if (each * covered) as u64 <= keys * LEAST_BITS_PER_KEY / 64 {
+    /// An empty filter for `keys`, if a useful one fits in `room` and the pool grants it.
+    pub(super) fn new(pool: &Pool, room: usize, keys: u64) -> Option<Self> {
+        let most_words = room.min(u32::MAX as usize) as u64 / 8;
+        let words = (keys * MOST_BITS_PER_KEY / 64 + 1).min(most_words);
+        if words <= keys * LEAST_BITS_PER_KEY / 64 {
             return None;
         }
-        let words = Page::new(pool, each * covered * 8, Request::Optional).ok()?;
-        Some(Self { words, all_words: each * shards })
-    }
-
-    /// Whether it has the keys of the first `covered` of `shards`.
-    pub(super) fn covers(&self, covered: usize, shards: usize) -> bool {
-        !self.is_empty() && self.words.len() / 8 >= self.all_words / shards * covered
+        Some(Self { words: Page::new(pool, words as usize * 8, Request::Optional).ok()? })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -55,7 +41,7 @@ impl BloomFilter {
     fn place(&self, hash: u64) -> (usize, u64) {
         let mixed = hash.wrapping_mul(0xd6e8_feb8_6659_fd93);
         let bits = 1 << (mixed >> 58) | 1 << (mixed >> 52 & 63) | 1 << (mixed >> 46 & 63);
-        (first_level_partition(hash, self.all_words), bits)
+        (first_level_partition(hash, self.words.len() / 8), bits)
     }
 
     #[inline(always)]

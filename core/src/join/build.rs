@@ -94,6 +94,7 @@ pub(super) struct BuildSide<H, L: JoinLayout> {
     pub(super) bloom: BloomFilter,
     /// Memory that is kept for that, since the probes would take all that the tables leave.
     bloom_room: Page,
+    pub(super) has_tried_bloom: bool,
     pub(super) reload: Boxed<Option<Reload<L::Rows>>>,
     pub(super) tally: Tally,
     pub(super) keeps: Keeps,
@@ -135,6 +136,7 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             placement: Placement::default(),
             bloom: BloomFilter::default(),
             bloom_room: Page::default(),
+            has_tried_bloom: false,
             reload,
             tally: Tally::default(),
             keeps,
@@ -302,7 +304,11 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             let (range, fan_out) = (self.partitions_of(shard..shard + 1), self.placement.fan_out);
             let partitions = self.partitions.get_mut();
             partitions.open_first(range.end, fan_out, &mut { Budget::UNLIMITED })?;
-            self.shards.get_mut(shard).evict(partitions, range, &self.hasher)?;
+            self.shards.get_mut(shard).evict(partitions, range, |key| {
+                let hash = self.hasher.hash(key);
+                self.bloom.insert(hash);
+                hash
+            })?;
         }
         self.end_runs()
     }

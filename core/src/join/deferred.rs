@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    memory::{Address, Boxed, Pool, Request, Shared, Vacant},
+    memory::{Address, Boxed, Pool, Request, Shared, Vacant, sync::Ordering::Relaxed},
     operator::{Budget, Party, Sizing, Spillable},
     partition::{Partition, PartitionReader, Partitioner, Rows, Sibling, first_level_partition},
 };
@@ -158,8 +158,11 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
         } else if !batch.router.spilled.is_empty() {
             self.defer(batch, budget)?;
         } else if batch.router.is_empty() && self.is_reload_due() {
+            let (is_early, probes) = (!self.has_tried_reload, self.join.open_probes.load(Relaxed));
             (self.bytes_since_reload, self.has_tried_reload) = (0, true);
-            self.reload(|build| Ok(build.start_reload(batch.sizing.buffer_bytes)))?;
+            self.reload(|build| {
+                Ok(build.start_reload(batch.sizing.buffer_bytes, probes, is_early))
+            })?;
         } else {
             if batch.router.is_empty() {
                 batch.router.route(batch.probe.frames_mut(), &self.join.hasher, self.join.shards);

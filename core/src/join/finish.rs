@@ -279,7 +279,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
                 self.pool.count_spill();
                 self.partitions.begin_split(self.current.level, 1, 0);
                 // With one partition, any hash will do.
-                self.table.evict(&mut self.partitions, 0..1, &|_: &[u8]| 0)?;
+                self.table.evict(&mut self.partitions, 0..1, |_| 0)?;
                 self.current.sides[BUILD] = Rows::Own(self.partitions.end_single_run()?);
             }
         }

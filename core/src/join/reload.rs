@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::{
     bloom::BloomFilter,
-    build::{BuildSide, JoinHasher, TABLE_BYTES_PER_RUN_BYTE},
+    build::{BuildSide, JoinHasher, Placement, TABLE_BYTES_PER_RUN_BYTE},
     layout::JoinLayout,
     table::BuildTable,
 };
@@ -27,35 +27,51 @@ pub(super) struct Reload<L> {
 impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
     /// Starts to reload the last spilled shard if the pool has room for its table, or else to fill
     /// a Bloom filter. A reader needs a buffer of `buffer_bytes`. Returns whether a reload is under way.
-    pub(super) fn start_reload(&mut self, buffer_bytes: usize) -> bool {
+    ///
+    /// Each of several `probes` makes one early attempt, and they fill only one filter between them.
+    pub(super) fn start_reload(
+        &mut self,
+        buffer_bytes: usize,
+        probes: usize,
+        is_early: bool,
+    ) -> bool {
+        let may_fill = self.bloom.is_empty() && !(is_early && self.has_tried_bloom);
+        // The probes' buffers need memory too, and each will take its share.
+        let bloom_bytes = self.pool.share().min(self.pool.limit() / (probes + 1)) / 8 * 5;
+        self.start(buffer_bytes, may_fill.then_some(bloom_bytes))
+    }
+
+    fn start(&mut self, buffer_bytes: usize, bloom_bytes: Option<usize>) -> bool {
         if self.reload.is_none() {
-            *self.reload = self.plan_reload(buffer_bytes);
+            *self.reload = self.plan_reload(buffer_bytes, bloom_bytes);
         }
         self.reload.is_some()
     }
 
-    fn plan_reload(&mut self, buffer_bytes: usize) -> Option<Reload<L::Rows>> {
-        let (spilled, shards) = (self.placement.spilled, self.shards.len());
+    fn plan_reload(
+        &mut self,
+        buffer_bytes: usize,
+        bloom_bytes: Option<usize>,
+    ) -> Option<Reload<L::Rows>> {
+        let Placement { spilled, stored, .. } = self.placement;
         let Some(last) = spilled.checked_sub(1) else {
             self.free_bloom();
             return None;
         };
         let room = self.pool.obtainable().saturating_sub(buffer_bytes);
-        let (mut first, mut bloom) = (last, None);
+        let (mut shards, mut bloom) = (last..spilled, None);
         if self.run_bytes(last..spilled) > (room / TABLE_BYTES_PER_RUN_BYTE) as u64 {
-            if self.bloom.covers(spilled, shards) {
-                return None;
-            }
+            let bloom_bytes = bloom_bytes?;
             self.free_bloom();
-            // The probes' buffers need memory too.
-            let room =
-                self.pool.obtainable().saturating_sub(buffer_bytes).min(self.pool.share() / 8 * 5);
-            let keys = self.tally.rows / shards as u64 * spilled as u64;
-            (first, bloom) = (0, Some(BloomFilter::new(&self.pool, room, keys, spilled, shards)?));
+            let room = self.pool.obtainable().saturating_sub(buffer_bytes).min(bloom_bytes);
+            // A reloaded shard is evicted with no look at its keys, so they go in now.
+            (shards, bloom) =
+                (0..stored, Some(BloomFilter::new(&self.pool, room, self.tally.rows)?));
+            self.has_tried_bloom = true;
         }
         let buffer = Page::new(&self.pool, buffer_bytes, Request::Optional).ok()?;
         let reader = PartitionReader::new(FrameBuffer::new(buffer));
-        Some(Reload { reader, partitions: self.partitions_of(first..spilled), bloom })
+        Some(Reload { reader, partitions: self.partitions_of(shards), bloom })
     }
 
     /// Reloads about a block, and goes on to the next shard at the end of one. Returns whether a
@@ -90,7 +106,8 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             self.placement.spilled -= 1;
             self.placement.reloads += 1;
             self.placement.spilled_bytes = self.run_bytes(0..self.placement.spilled);
-            self.start_reload(buffer_bytes);
+            let bloom_bytes = self.bloom.is_empty().then(|| self.pool.share() / 8 * 5);
+            self.start(buffer_bytes, bloom_bytes.filter(|_| !self.has_tried_bloom));
         }
         Ok(self.reload.is_some())
     }

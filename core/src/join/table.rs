@@ -69,7 +69,7 @@ pub(super) trait BuildTable<L>: Prefetch + Sized + Send + Sync + 'static {
         &mut self,
         partitions: &mut Partitioner<L, SIDES>,
         range: Range<usize>,
-        hasher: &impl KeyHasher,
+        hash: impl FnMut(&[u8]) -> u64,
     ) -> Result<()>;
 }
 
@@ -135,12 +135,12 @@ impl RowTable {
     fn drain_to<L: Layout>(
         &mut self,
         writer: &mut SpareWriter<'_, L>,
-        hasher: &impl KeyHasher,
+        mut hash: impl FnMut(&[u8]) -> u64,
     ) -> Result<()> {
         let marks = Some(&self.marks).filter(|marks| !marks.is_empty());
         self.table.drain_from(Address::default(), |place, key, value| {
             let is_state = marks.is_some_and(|marks| marks.get(place));
-            writer.push(hasher.hash(key), Frame { key, value, is_state })
+            writer.push(hash(key), Frame { key, value, is_state })
         })?;
         self.marks.free();
         Ok(())
@@ -244,11 +244,11 @@ impl BuildTable<Variable> for RowTable {
         &mut self,
         partitions: &mut Partitioner<Variable, SIDES>,
         range: Range<usize>,
-        hasher: &impl KeyHasher,
+        hash: impl FnMut(&[u8]) -> u64,
     ) -> Result<()> {
         let mut index = self.table.take_index();
         let mut writer = partitions.write_some_through(range, &mut index)?;
-        self.drain_to(&mut writer, hasher)?;
+        self.drain_to(&mut writer, hash)?;
         writer.finish()
     }
 }
@@ -359,16 +359,16 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Flagged<KEY, VALUE>>
         &mut self,
         partitions: &mut Partitioner<Flagged<KEY, VALUE>, SIDES>,
         range: Range<usize>,
-        hasher: &impl KeyHasher,
+        mut hash: impl FnMut(&[u8]) -> u64,
     ) -> Result<()> {
         let mut index = self.later_values.table.take_index();
         self.first_values.drain(|free_slots, rows| {
             let spare = if index.len() > free_slots.len() { &mut index[..] } else { free_slots };
             let mut writer = partitions.write_some_through(range, spare)?;
             for (key, value) in rows.chunks_exact(KEY + VALUE).map(|row| row.split_at(KEY)) {
-                writer.push(hasher.hash(key), Frame::new(key, value))?;
+                writer.push(hash(key), Frame::new(key, value))?;
             }
-            self.later_values.drain_to(&mut writer, hasher)?;
+            self.later_values.drain_to(&mut writer, hash)?;
             writer.finish()
         })
     }

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use spillmap::{Error, Join, JoinKind};
+use spillmap::{Answer, Error, Join, JoinKind};
 use spillmap_benches::{mix, race};
 use spillmap_std::pool_and_spill;
 
@@ -87,28 +87,40 @@ pub fn traffic() -> Result<()> {
     const ROWS: u64 = 3_000_000;
     let build = side(0..ROWS);
     // The MiB that are written and read.
-    let run = |probe: &[(Word, Word)], threads, expected| -> Result<[f64; 2]> {
+    let run = |threads| -> Result<[f64; 2]> {
         let (pool, spill) = pool_and_spill(32 << 20)?;
-        let pairs = join!(Join::new(&pool, &spill, JoinKind::Inner)?, threads, build, probe);
-        assert_eq!(pairs as u64, expected);
+        let pairs = join!(Join::new(&pool, &spill, JoinKind::Inner)?, threads, build, build);
+        assert_eq!(pairs as u64, ROWS);
         Ok([spill.bytes_written(), spill.bytes_read()].map(|bytes| bytes as f64 / 1_048_576.0))
     };
-    let rare = side((0..ROWS).map(|row| if row % 100 == 0 { row } else { ROWS + row }));
-    let runs = [
-        ("One probe, with no rows", run(&[], 1, 0)?),
-        ("One probe", run(&build, 1, ROWS)?),
-        ("Eight siblings", run(&build, 8, ROWS)?),
-        ("One probe, and 1 row in 100 matches", run(&rare, 1, ROWS / 100)?),
-    ];
+    let runs = [("One probe", run(1)?), ("Eight siblings", run(8)?)];
     println!("### Joining {ROWS} rows a side in 32 MiB\n");
     println!("| Run | MiB written | MiB read |\n| --- | --- | --- |");
     for (name, [written, read]) in runs {
         println!("| {name} | {written:.1} | {read:.1} |");
     }
-    let [[build_side, _], [_, one], [_, eight], [both_sides, _]] = runs.map(|(_, figures)| figures);
+    let [[_, one], [_, eight]] = runs.map(|(_, figures)| figures);
     println!("\nEight siblings read {:.2} times the bytes of one (at most 1.3).", eight / one);
-    let probe_side = size_of_val(&rare[..]) as f64 / 1_048_576.0;
-    let spilled = (both_sides - build_side) / probe_side;
-    println!("With rare matches, {spilled:.3} of the probe side is spilled (at most 0.1).");
+
+    let (pool, spill) = pool_and_spill(32 << 20)?;
+    let mut join = Join::new(&pool, &spill, JoinKind::Inner)?;
+    join.push_batch(build.iter().copied())?;
+    let (mut probe, mut pairs, mut deferred) = (join.finish()?, 0, 0);
+    let mut matches = probe.matches(side((0..ROWS).map(|row| row + ROWS * (row % 100))));
+    while let Some(answer) = matches.next_answer()? {
+        match answer {
+            Answer::Row(_) => pairs += 1,
+            Answer::Deferred(rows) => deferred += rows,
+        }
+    }
+    let mut remaining = probe.finish()?;
+    while remaining.next_row()?.is_some() {
+        pairs += 1;
+    }
+    assert_eq!(pairs, ROWS / 100);
+    let spilled = deferred as f64 / ROWS as f64;
+    println!(
+        "With 1 row in 100 matching, {spilled:.3} of the probe side is spilled (at most 0.1)."
+    );
     Ok(())
 }
