@@ -67,18 +67,18 @@ impl Sizing {
             reserve(&Self::under(limit, spill, max_record).for_record(usize::MAX))
         })?;
         let first = Self::under(limit, spill, max_record);
-        let raised = pool.max_record().filter(|_| max_record.is_none()).unwrap_or(0);
-        Ok(Self { max_record: raised.clamp(first.max_record, LONGEST_RECORD_BYTES), ..first })
+        Ok(Self { max_record: Self::max_record(pool, limit, max_record), ..first })
     }
 
-    /// The longest record that is accepted under `limit`.
-    pub(crate) fn max_record(limit: usize, named: Option<usize>) -> usize {
-        named.unwrap_or((limit / 64).min(1 << 20))
+    /// The longest record that an operator of `pool` accepts under `limit`.
+    pub(crate) fn max_record(pool: &Pool, limit: usize, named: Option<usize>) -> usize {
+        let raised = pool.max_record().unwrap_or(0);
+        named.unwrap_or(raised.clamp(default_max_record(limit), LONGEST_RECORD_BYTES))
     }
 
     /// The first sizing under `limit`.
     pub(crate) fn under(limit: usize, spill: &Spill, named_record: Option<usize>) -> Self {
-        let max_record = Self::max_record(limit, named_record);
+        let max_record = named_record.unwrap_or(default_max_record(limit));
         let scale = limit.min(FIRST_SCALE);
         let first = Self {
             limit,
@@ -151,4 +151,8 @@ impl Sizing {
         let first_page = 1 << (self.table_bytes - 512).ilog2();
         Table::dense(pool, first_page, first_page / 32)
     }
+}
+
+fn default_max_record(limit: usize) -> usize {
+    (limit / 64).min(1 << 20)
 }

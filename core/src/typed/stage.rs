@@ -74,7 +74,7 @@ impl<K: Key, W: Width> Stage<K, W> {
             full: 0,
             accepted: Lengths::default(),
             longest: Lengths::default(),
-            max_record_bytes: Sizing::max_record(pool.limit(), max_record_bytes),
+            max_record_bytes: Sizing::max_record(pool, pool.limit(), max_record_bytes),
             scratch: Page::default(),
             failure: Ok(()),
             pool: pool.clone(),
