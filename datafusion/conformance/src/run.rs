@@ -16,7 +16,9 @@ use datafusion_sqllogictest::{
 };
 use indicatif::ProgressBar;
 use spillmap_datafusion::{SpillmapRule, spilled_bytes};
-use sqllogictest::{Record, Runner, TestError, TestErrorKind, strict_column_validator};
+use sqllogictest::{
+    AsyncDB, DBOutput, Record, Runner, TestError, TestErrorKind, strict_column_validator,
+};
 
 pub struct Outcome {
     pub verdict: Verdict,
@@ -26,7 +28,8 @@ pub struct Outcome {
 
 pub enum Verdict {
     Passed,
-    /// The record expects the order that stock happens to give, though its query asks for none.
+    /// The query asks for no order, but the record expects the one that stock happens to give, or
+    /// the rows that a `LIMIT` takes from that.
     Reordered,
     Failed(String),
 }
@@ -71,9 +74,8 @@ pub async fn run_file(
         *session.state_ref().write() = state.build();
     }
 
-    let mut runner = Runner::new(|| async {
-        Ok(DataFusion::new(session.clone(), name.to_owned(), ProgressBar::hidden()))
-    });
+    let connect = || DataFusion::new(session.clone(), name.to_owned(), ProgressBar::hidden());
+    let mut runner = Runner::new(|| async { Ok(connect()) });
     runner.add_label("Datafusion");
     runner.with_column_validator(strict_column_validator);
     runner.with_normalizer(value_normalizer);
@@ -94,11 +96,19 @@ pub async fn run_file(
             Record::Halt { .. } => break,
             _ => continue,
         }
+        plans.0.lock().unwrap().clear();
         let result = runner.run_async(record).await;
         let plans = mem::take(&mut *plans.0.lock().unwrap());
         let is_ours = |node: &Arc<dyn ExecutionPlan>| Ok(node.name().starts_with("Spillmap"));
+        let verdict = match result {
+            Ok(_) => Verdict::Passed,
+            Err(error) if rule.is_some() && is_reordered(&error, connect()).await => {
+                Verdict::Reordered
+            }
+            Err(error) => Verdict::Failed(error.display(false).to_string()),
+        };
         outcomes.push(Outcome {
-            verdict: result.map_or_else(|error| judge(&error), |_| Verdict::Passed),
+            verdict,
             used_our_nodes: plans.iter().any(|plan| plan.exists(is_ours).unwrap()),
             spilled: plans.iter().any(|plan| spilled_bytes(&**plan) > 0),
         });
@@ -106,14 +116,25 @@ pub async fn run_file(
     Ok(outcomes)
 }
 
-fn judge(error: &TestError) -> Verdict {
-    if let TestErrorKind::QueryResultMismatch { sql, expected, actual } = error.kind()
-        && !sql.to_lowercase().contains("order by")
-        && sorted_lines(&expected) == sorted_lines(&actual)
-    {
-        return Verdict::Reordered;
+/// Whether the answer is one that SQL allows as well as the expected one.
+async fn is_reordered(error: &TestError, mut database: DataFusion) -> bool {
+    let TestErrorKind::QueryResultMismatch { sql, expected, actual } = error.kind() else {
+        return false;
+    };
+    let (expected, actual) = (sorted_lines(&expected), sorted_lines(&actual));
+    if find_outside_parentheses(&sql, "order by").is_some() || expected.len() != actual.len() {
+        return false;
     }
-    Verdict::Failed(error.display(false).to_string())
+    let Some(limit) = find_outside_parentheses(&sql, "limit") else { return expected == actual };
+    let Ok(DBOutput::Rows { rows, .. }) = database.run(&sql[..limit]).await else { return false };
+    let all: Vec<_> = rows.iter().map(|row| row.join(" ")).collect();
+    let is_among_all = |line: &&str| all.iter().any(|row| row.trim_end() == *line);
+    expected.iter().chain(&actual).all(is_among_all)
+}
+
+fn find_outside_parentheses(sql: &str, words: &str) -> Option<usize> {
+    let is_outside = |&at: &usize| sql[..at].matches('(').count() == sql[..at].matches(')').count();
+    sql.to_ascii_lowercase().match_indices(words).map(|(at, _)| at).find(is_outside)
 }
 
 fn sorted_lines(text: &str) -> Vec<&str> {
