@@ -2,7 +2,7 @@
 
 Tables go to standard output and progress to standard error. The exit status is 1 if a
 contender fails, answers differ or spillmap passes its memory bound. A missed ratio is
-only reported. Whatever --peer-runs says, GNU's tools run once, and so does a peer that
+only reported. Whatever --peer-runs says, GNU's tools and awk run once, and so does a peer that
 is in no ratio of its own and takes 1.5 times as long as the fastest.
 """
 
@@ -21,7 +21,7 @@ from .race import Results, race
 from .targets import COLUMN_OPERATORS, DEFAULT_SECTIONS, SECTIONS, Target, against_baseline
 
 IN_PROCESS = ["disk", "map"]
-OPERATORS = ["count", *COLUMN_OPERATORS]
+OPERATORS = ["count", "sum", "distinct", *COLUMN_OPERATORS]
 SECTIONS_HELP = """sections:
   columns  group, join and sort evenly drawn integers, against DuckDB and ClickHouse
   shapes   the same on skewed, sequential, clustered, nearly sorted and low-bit keys
@@ -30,6 +30,7 @@ SECTIONS_HELP = """sections:
   threads  two threads against one
   sort     count --sort line against sort | uniq -c
   join     against GNU join with its two sorts
+  rows     a sum by key over CSV, sort and distinct --keep-order, against DuckDB, GNU sort and awk
   codecs   the cost of --compress lz4 and of --encrypt
   4g       the jobs of columns, shapes, count, sort and join, in 4G against 16M
   disk     a cold disk against the page cache

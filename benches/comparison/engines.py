@@ -1,10 +1,12 @@
 """Does one job with one query engine, in a process of its own.
 
 Usage: engines.py ENGINE SET_UP THREADS count INPUT OUTPUT
+       engines.py duckdb SET_UP THREADS sum INPUT OUTPUT
        engines.py ENGINE SET_UP THREADS group|join|sort KEYS [BUILD_KEYS]
 
-`count` counts lines, and prints the seconds from the start of the query to the written
-output. The others do the work of the `columns` example on tables that are loaded first,
+`count` counts lines, and `sum` adds up amounts by customer. Both print the seconds from
+the start of the query to the written output.
+The others do the work of the `columns` example on tables that are loaded first,
 and print what it prints. Starting Python, importing the engine, opening its session and
 freeing it are left out.
 """
@@ -69,6 +71,19 @@ def duckdb_query(_set_up: str, threads: int) -> Query:
             header = false, delim = '\t', quote = '', escape = '', new_line = '\\n')
         GROUP BY line
     ) TO $target (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '')"""
+    return lambda source, target: session.execute(statement, {"source": source, "target": target})
+
+
+def duckdb_sums(_set_up: str, threads: int) -> Query:
+    """The columns' types are given, which saves it their detection, and the sums are exact."""
+    session = _duckdb(threads)
+    statement = """COPY (
+        SELECT count(*) AS count, sum(amount) AS amount_sum, customer
+        FROM read_csv($source, auto_detect = false, header = true, columns = {
+            'order': 'VARCHAR', 'date': 'VARCHAR', 'customer': 'VARCHAR',
+            'amount': 'DECIMAL(9, 2)'})
+        GROUP BY customer
+    ) TO $target (FORMAT csv)"""
     return lambda source, target: session.execute(statement, {"source": source, "target": target})
 
 
@@ -148,9 +163,9 @@ def polars_query(set_up: str, threads: int) -> Query:
 
 def main() -> None:
     engine, set_up, threads, operator, *paths = sys.argv[1:]
-    if operator == "count":
+    if operator in ("count", "sum"):
         query = {
-            "duckdb": duckdb_query,
+            "duckdb": duckdb_sums if operator == "sum" else duckdb_query,
             "clickhouse": clickhouse_query,
             "datafusion": datafusion_query,
             "polars": polars_query,

@@ -19,6 +19,7 @@ GENERATED = {
     "hot.txt": ("hot", 10_000_000),
     "left.txt": ("left", 10_000_000),
     "right.txt": ("right", 10_000_000),
+    "sales.csv": ("sales", 10_000_000),
     "hi-x10.txt": ("uniform", 200_000_000),
 }
 # The rows of a column, whose shapes `generate-column` describes. `x10-` in a name makes ten times.

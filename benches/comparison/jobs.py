@@ -1,6 +1,7 @@
 """Says what a job is, and the command lines with which each contender does it."""
 
 import shlex
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,13 @@ NAMES = {
     "polars": "Polars",
     "hashbrown": "hashbrown",
     "gnu": "GNU sort",
+    "awk": "awk",
+}
+
+# How the command does an operator's work, where that takes more than its name.
+SUBCOMMANDS = {
+    "sum": ["count", "--key", "customer", "--sum", "amount"],
+    "distinct": ["distinct", "--keep-order"],
 }
 
 # Large tables are faster in transparent huge pages, so the peers' allocators are told to use them.
@@ -30,7 +38,7 @@ PEER_ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class Job:
-    """One contender counts or joins lines, or groups, joins or sorts a column of integers."""
+    """One contender does an operator's work on lines, on CSV or on a column of integers."""
 
     contender: str
     operator: str
@@ -56,8 +64,9 @@ class Job:
 
     @property
     def sorts(self) -> bool:
-        """Whether the output is promised to be in byte order."""
-        return self.contender == "gnu" or "--sort" in self.flags
+        """Whether the output is promised to be in an order."""
+        is_ordered = self.operator in ("sort", "distinct") and not self.on_columns
+        return is_ordered or self.contender == "gnu" or "--sort" in self.flags
 
     @property
     def name(self) -> str:
@@ -86,6 +95,8 @@ class Command:
 
 def set_ups(job: Job) -> tuple[str, ...]:
     """The ways to do `job` of which none is fastest on every input."""
+    if job.contender == "awk":
+        return tuple(filter(shutil.which, ("gawk", "mawk"))) or ("awk",)
     every = (
         ("arena", "boxed")
         if job.contender == "hashbrown"
@@ -111,7 +122,10 @@ def command(job: Job, set_up: str, paths: list[Path], output: Path, spill: Path)
         case "spillmap":
             options = ["--memory", job.limit, "--threads", str(job.threads), *job.flags]
             options += ["--spill-dir", str(spill)]
-            return Command([spillmap_command(job.checkout), job.operator, *options, *files])
+            subcommand = SUBCOMMANDS.get(job.operator, [job.operator])
+            return Command([spillmap_command(job.checkout), *subcommand, *options, *files])
+        case "awk":
+            return Command([set_up, "!seen[$0]++", *files])
         case "hashbrown":
             return Command([program("hashbrown-count"), set_up, *files])
         case "gnu":
@@ -124,6 +138,8 @@ def command(job: Job, set_up: str, paths: list[Path], output: Path, spill: Path)
 
 def _gnu_script(job: Job, files: list[str], spill: Path) -> str:
     sort = ["sort", "-S", job.limit, f"--parallel={job.threads}", "-T", str(spill)]
+    if job.operator == "sort":
+        return shlex.join(sort + files)
     if not job.joins:
         return f"{shlex.join(sort + files)} | uniq -c"
     # The keys are of one length, so whole lines sort as their keys do, and faster than with -k.

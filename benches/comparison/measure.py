@@ -92,7 +92,8 @@ def _answer(job: Job, printed: Path) -> Answer:
     if job.on_columns:
         results, checksum = map(int, printed.read_text().split()[1:])
         return Answer(lines=results, rows=results, unordered_hash=checksum, ordered_hash=0)
-    digest = [program("digest"), "lines" if job.joins else "counts", str(printed)]
+    kind = {"count": "counts", "sum": "sums"}.get(job.operator, "lines")
+    digest = [program("digest"), kind, str(printed)]
     return Answer(*map(int, subprocess.check_output(digest).split()))
 
 

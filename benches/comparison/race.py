@@ -78,7 +78,7 @@ def worth_repeating(job: Job, runs: dict[Job, list[Run]]) -> bool:
     """Saves the minutes that GNU's tools would take, and peers too slow to be in any ratio."""
     if job.contender in ("spillmap", "duckdb", "clickhouse"):
         return True
-    if job.contender == "gnu":
+    if job.contender in ("gnu", "awk"):
         return False
     rivals = (peer for peer in runs if peer.limit_mib is None and peer.threads == job.threads)
     fastest = min(median(run.seconds for run in runs[peer]) for peer in rivals)
@@ -88,10 +88,12 @@ def worth_repeating(job: Job, runs: dict[Job, list[Run]]) -> bool:
 def check(job: Job, run: Run, rows: int, seen: list[tuple[Job, Run]]) -> None:
     """Raises unless `run` accounts for all `rows` and agrees with every run before it."""
     where = job.work
-    if job.operator in ("count", "sort") and run.answer.rows != rows:
+    # In a sum, the header of the output stands for that of the input.
+    if job.operator in ("count", "sort", "sum") and run.answer.rows != rows:
         raise ComparisonError(f"{job} counted {run.answer.rows:,} of {rows:,} rows in {where}")
     # A row's value is its position, so the checksum of all rows is known.
-    if job.operator in ("group", "sort") and run.answer.unordered_hash != rows * (rows - 1) // 2:
+    has_all_values = job.on_columns and not job.joins
+    if has_all_values and run.answer.unordered_hash != rows * (rows - 1) // 2:
         raise ComparisonError(f"{job} lost or repeated values in {where}")
     for other, earlier in seen:
         if replace(run.answer, ordered_hash=0) != replace(earlier.answer, ordered_hash=0):

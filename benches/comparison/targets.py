@@ -77,6 +77,10 @@ def spillmap(name: str, *flags: str, threads: int = 1, limit_mib: int = LIMIT_MI
     return Job("spillmap", "count", (name,), limit_mib, threads, flags)
 
 
+def _on_text(operator: str, *names: str) -> Job:
+    return Job("spillmap", operator, names, LIMIT_MIB)
+
+
 def gnu(*names: str) -> Job:
     return Job("gnu", "join" if len(names) == 2 else "count", names, LIMIT_MIB)
 
@@ -150,7 +154,12 @@ SECTIONS: dict[str, list[Target]] = {
     ],
     "threads": [_two_threads(LIMIT_MIB, 1.5), _two_threads(64, 1.7)],
     "sort": [Target(spillmap("hi.txt", "--sort", "line"), (gnu("hi.txt"),), 2)],
-    "join": [Target(Job("spillmap", "join", HALVES, LIMIT_MIB), (gnu(*HALVES),), 2)],
+    "join": [Target(_on_text("join", *HALVES), (gnu(*HALVES),), 2)],
+    "rows": [
+        Target(_on_text("sum", "sales.csv"), (Job("duckdb", "sum", ("sales.csv",)),), 1.5),
+        Target(_on_text("sort", "hi.txt"), (Job("gnu", "sort", ("hi.txt",), LIMIT_MIB),), 3),
+        Target(_on_text("distinct", "hi.txt"), (Job("awk", "distinct", ("hi.txt",)),), 5),
+    ],
     "codecs": _codec_costs("bigrams.txt") + _codec_costs("hi.txt"),
     "scale": [
         Target(spillmap("hi-x10.txt"), (gnu("hi-x10.txt"),), 2),

@@ -13,19 +13,22 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use spillmap::{Compression, Error, Pool, Reservation, Spill, SpillStore, StoreError};
+use spillmap::{
+    Compression, Error, Pool, Reservation, Spill, SpillStore, StoreError, combine::OVERFLOW,
+};
 use spillmap_std::{BackendSetting, FileStore};
 
 use crate::{
     args::{Compress, Options},
     failure::{Context, Failure, Result},
+    number::MAX_DIGITS,
     report::{Stats, Work, name_of},
     size::Size,
     system,
 };
 
 /// What must be free beside a thread's reserves. They would do alone, but in very many passes.
-const MIN_ROOM_BYTES: usize = 384 << 10;
+const MIN_ROOM_BYTES: usize = 96 << 10;
 /// What must be free for each of several threads, or fewer would be faster.
 const ROOM_PER_THREAD_BYTES: usize = 2 << 20;
 /// The least input that is worth starting a thread for.
@@ -34,7 +37,7 @@ const INPUT_PER_THREAD_BYTES: u64 = 1 << 20;
 const STACK_BYTES: usize = 96 << 10;
 /// The part of the program and libc that exceeds the 4 MiB allowed beyond the limit, when it is
 /// built without LTO, as a package is.
-const PROGRAM_BYTES: usize = 768 << 10;
+const PROGRAM_BYTES: usize = 1088 << 10;
 /// What the parser of the command line keeps for each argument, beside copies of its text.
 const ARGUMENT_BYTES: usize = 320;
 const ARGUMENT_COPIES: usize = 5;
@@ -59,6 +62,8 @@ pub struct Budget<'a> {
 /// The parts of the budget that change while a job runs.
 struct Usage {
     outside: Reservation,
+    /// The part of `outside` that is held by a [`Charge`].
+    charged_bytes: usize,
     threads: usize,
 }
 
@@ -89,7 +94,11 @@ impl<'a> Budget<'a> {
             chunk_bytes: 1 << (limit / 128).clamp(16 << 10, 128 << 10).ilog2(),
             shared_bytes: 0,
             worker_bytes: 0,
-            usage: Mutex::new(Usage { outside: pool.reserve(outside)?, threads: 1 }),
+            usage: Mutex::new(Usage {
+                outside: pool.reserve(outside)?,
+                charged_bytes: 0,
+                threads: 1,
+            }),
             pool,
         }))
     }
@@ -127,7 +136,7 @@ impl<'a> Budget<'a> {
         Ok(threads)
     }
 
-    /// An empty charge for memory that a decoder takes outside the pool.
+    /// An empty charge for memory that a decoder or a header takes outside the pool.
     pub fn charge(&self) -> Charge<'_> {
         Charge { budget: self, bytes: 0 }
     }
@@ -174,6 +183,9 @@ impl<'a> Budget<'a> {
             Error::BlockCorrupt { reason, .. } => {
                 format!("the spill file in {folder} is damaged: {reason}")
             }
+            Error::CombinerFailed { code: OVERFLOW, .. } => {
+                format!("a sum has over {MAX_DIGITS} digits, so it cannot be exact")
+            }
             Error::AllocatorRefused { .. } => {
                 let cause =
                     self.pool.last_refusal().map_or("out of memory".into(), |r| r.to_string());
@@ -199,15 +211,22 @@ impl Charge<'_> {
         }
         if more > 0 {
             self.budget.grow_outside(more)?;
+            self.budget.usage().charged_bytes += more;
             self.bytes = bytes;
         }
         Ok(true)
+    }
+
+    /// What the job's other charges hold.
+    pub fn others_bytes(&self) -> usize {
+        self.budget.usage().charged_bytes - self.bytes
     }
 }
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
         self.budget.shrink_outside(self.bytes);
+        self.budget.usage().charged_bytes -= self.bytes;
     }
 }
 

@@ -14,6 +14,8 @@ pub enum Failure {
     Usage(String),
     /// The work cannot be done, for the reason given.
     Fatal(String),
+    /// A thread has found a fault in the row at this position of the input.
+    BadRow { position: u64, message: String },
     /// Unpacking `file` takes `bytes` that the limit cannot spare. The budget names one that can.
     WindowTooLarge { file: String, bytes: usize },
     /// An error of the library. The budget restates it in terms of the flags.
@@ -25,7 +27,9 @@ pub enum Failure {
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Usage(message) | Self::Fatal(message) => f.write_str(message),
+            Self::Usage(message) | Self::Fatal(message) | Self::BadRow { message, .. } => {
+                f.write_str(message)
+            }
             Self::WindowTooLarge { file, .. } => {
                 write!(f, "{file}: its zstd window does not fit in --memory")
             }

@@ -16,13 +16,13 @@ use crate::{
 
 /// What a subcommand needs of the budget, and cannot spill.
 pub struct Job<S, F> {
-    /// How much its threads will share, which it takes once it runs.
+    /// How much its threads will share beyond the first worker, which it takes once it runs.
     pub shared_bytes: S,
     /// Takes all that one thread needs to finish: its operator and its buffers.
     pub first_worker: F,
 }
 
-impl<W, S: Fn(&Budget) -> usize, F: Fn(&Budget) -> Result<W>> Job<S, F> {
+impl<W, S: Fn(&Budget, &W) -> usize, F: Fn(&Budget) -> Result<W>> Job<S, F> {
     pub fn run(
         &self,
         options: &Options,
@@ -62,7 +62,7 @@ impl<W, S: Fn(&Budget) -> usize, F: Fn(&Budget) -> Result<W>> Job<S, F> {
         match (self.first_worker)(&budget) {
             Ok(worker) => {
                 let worker_bytes = budget.pool().used() - used_before;
-                let fits = budget.set_aside((self.shared_bytes)(&budget), worker_bytes);
+                let fits = budget.set_aside((self.shared_bytes)(&budget, &worker), worker_bytes);
                 Ok(fits.then_some((budget, worker)))
             }
             Err(Failure::Library(Error::PoolTooSmall { .. } | Error::OverBudget { .. })) => {

@@ -1,16 +1,22 @@
-//! The `spillmap` command: counts, deduplicates and joins lines inside a hard memory limit.
+//! The `spillmap` command: counts, deduplicates, sorts and joins rows inside a hard memory limit.
 
+mod arena;
 mod args;
 mod budget;
+mod dialect;
 mod failure;
+mod fields;
 mod group;
 mod input;
 mod job;
 mod join;
+mod key;
+mod number;
 mod output;
 mod progress;
 mod report;
 mod size;
+mod sort;
 mod system;
 mod threads;
 
@@ -18,7 +24,6 @@ use std::{process::ExitCode, sync::Arc, time::Instant};
 
 use clap::Parser;
 use signal_hook::consts::SIGXFSZ;
-use spillmap::combine::{Count, Distinct};
 
 use args::{Args, Command};
 use failure::{Context, Failure, Result};
@@ -39,8 +44,9 @@ fn run(Args { command, options }: &Args) -> Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot handle SIGXFSZ")?;
     options.check()?;
     let stats = match command {
-        Command::Count(args) => group::run(options, &args.files, Count, args.order()?),
-        Command::Distinct(args) => group::run(options, &args.files, Distinct, args.order()),
+        Command::Count(args) => group::count(options, args),
+        Command::Distinct(args) => group::distinct(options, args),
+        Command::Sort(args) => sort::run(options, args),
         Command::Join(args) => join::run(options, args),
     }?;
     if options.stats {

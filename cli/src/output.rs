@@ -8,9 +8,10 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use spillmap::Page;
+use spillmap::{Page, Pool};
 
 use crate::{
+    arena::{Arena, TooLong},
     failure::{Context, Failure, Result},
     progress::Progress,
 };
@@ -23,16 +24,22 @@ pub struct Output<'a> {
     /// would search every write for its last newline.
     file: Mutex<(File, u64)>,
     progress: &'a Progress,
+    pool: &'a Pool,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(progress: &'a Progress) -> Result<Self> {
+    pub fn new(progress: &'a Progress, pool: &'a Pool) -> Result<Self> {
         let file = io::stdout().as_fd().try_clone_to_owned().context(SUBJECT)?;
-        Ok(Self { file: Mutex::new((file.into(), 0)), progress })
+        Ok(Self { file: Mutex::new((file.into(), 0)), progress, pool })
     }
 
     pub fn printer(&'a self, buffer: &'a mut Page) -> Printer<'a> {
         Printer { output: self, buffer, len: 0, lines: 0 }
+    }
+
+    /// Prints a header. Call this before any printer is used.
+    pub fn header(&self, row: &[u8]) -> Result<()> {
+        if row.is_empty() { Ok(()) } else { self.write([row, b"\n"]) }
     }
 
     /// Writes `parts` with no other thread's in between.
@@ -80,6 +87,34 @@ impl Printer<'_> {
         Ok(())
     }
 
+    /// Prints what `build` pushes, and a newline. It is called again if that did not fit.
+    ///
+    /// A line that is longer than the buffer takes a page, so the job must have freed as much.
+    #[inline]
+    pub fn built(&mut self, build: impl Fn(&mut Arena)) -> Result<()> {
+        let build_in = |space: &mut [u8]| {
+            let mut line = Arena::new(space);
+            build(&mut line);
+            line.push(b"\n");
+            line.take().map(|line| line.len())
+        };
+        self.lines += 1;
+        loop {
+            match build_in(&mut self.buffer[self.len..]) {
+                Ok(len) => {
+                    self.len += len;
+                    return Ok(());
+                }
+                Err(_) if self.len > 0 => self.flush()?,
+                Err(TooLong { bytes }) => {
+                    let mut page = self.output.pool.page(bytes)?;
+                    let len = build_in(&mut page).expect("the line is as long as before");
+                    return self.output.write([&page[..len]]);
+                }
+            }
+        }
+    }
+
     /// Prints `count`, a tab and `line`.
     #[inline(always)]
     pub fn counted(&mut self, count: u64, line: &[u8]) -> Result<()> {
@@ -97,7 +132,7 @@ impl Printer<'_> {
     }
 
     #[cold]
-    fn flush(&mut self) -> Result<()> {
+    pub fn flush(&mut self) -> Result<()> {
         self.output.write([&self.buffer[..mem::take(&mut self.len)]])
     }
 }

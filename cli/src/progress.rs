@@ -58,6 +58,11 @@ impl Progress {
         Tracked { file, progress: self }
     }
 
+    /// Erases the line, and never draws it again.
+    pub fn close(&self) {
+        self.state().close();
+    }
+
     pub fn end_reading(&self) {
         let mut state = self.state();
         state.is_reading = false;
@@ -101,7 +106,7 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.state().close();
+        self.close();
     }
 }
 

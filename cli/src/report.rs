@@ -19,6 +19,13 @@ pub fn name_of(path: &Path) -> String {
     if name.contains(char::is_control) { format!("{path:?}") } else { name.into_owned() }
 }
 
+/// A cell or a name for a message: in quotes, on one line, and cut if it is long.
+pub fn quoted(text: &[u8]) -> String {
+    const MAX_BYTES: usize = 80;
+    let start = String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]);
+    format!("{start:?}{}", if text.len() > MAX_BYTES { "..." } else { "" })
+}
+
 /// What a job has done.
 pub struct Work {
     pub rows: u64,

@@ -1,7 +1,8 @@
-//! `digest counts|lines FILE`: sums up an answer, so that two can be compared without sorting them.
+//! `digest counts|sums|lines FILE`: sums up an answer, so that two can be compared without sorting them.
 //!
 //! Prints the number of lines, the number of rows that they stand for, a hash that ignores their
-//! order and one that does not. `counts` reads both `spillmap count` and `uniq -c`.
+//! order and one that does not. `counts` reads both `spillmap count` and `uniq -c`. `sums` reads
+//! CSV of a count, a sum and a key, and takes its header for one row.
 
 use std::error::Error;
 use std::fs::File;
@@ -35,19 +36,34 @@ fn split_count(line: &[u8]) -> Option<(u64, &[u8])> {
     Some((count, &line[separator + 1..]))
 }
 
+/// Splits a count from a sum and a key. The sum loses the zeros at the end of its fraction.
+fn split_sum(line: &[u8]) -> Option<(u64, Vec<u8>)> {
+    let (count, rest) = str::from_utf8(line).ok()?.split_once(',')?;
+    let (mut sum, key) = rest.split_once(',')?;
+    if sum.contains('.') {
+        sum = sum.trim_end_matches('0').trim_end_matches('.');
+    }
+    Some((if count == "count" { 1 } else { count.parse().ok()? }, format!("{sum},{key}").into()))
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let (counted, path) = match arguments.as_slice() {
-        [format, path] if format == "counts" || format == "lines" => (format == "counts", path),
-        _ => return Err("usage: digest counts|lines FILE".into()),
+    let (format, path) = match arguments.as_slice() {
+        [format, path] if ["counts", "sums", "lines"].contains(&&**format) => (&**format, path),
+        _ => return Err("usage: digest counts|sums|lines FILE".into()),
     };
     let mut digest = Digest::default();
     let mut malformed = 0_u64;
     for_each_line(File::open(path)?, |line| {
-        match if counted { split_count(line) } else { Some((1, line)) } {
-            Some((count, key)) => digest.add(count, key),
-            None => malformed += 1,
-        }
+        let added = match format {
+            "counts" => split_count(line).map(|(count, key)| digest.add(count, key)),
+            "sums" => split_sum(line).map(|(count, rest)| digest.add(count, &rest)),
+            _ => {
+                digest.add(1, line);
+                Some(())
+            }
+        };
+        malformed += u64::from(added.is_none());
     })?;
     if malformed > 0 {
         return Err(format!("{malformed} lines of {path} do not start with a count").into());
@@ -72,6 +88,12 @@ mod tests {
     #[test]
     fn the_format_does_not_matter() {
         assert_eq!(hashes(&["2\t a b", "1\t"]), hashes(&["      2  a b", "      1 "]));
+    }
+
+    #[test]
+    fn sums_are_equal_by_their_values() {
+        assert_eq!(split_sum(b"2,10.00,a"), split_sum(b"2,10,a"));
+        assert_ne!(split_sum(b"2,10,a"), split_sum(b"2,1,a"));
     }
 
     #[test]

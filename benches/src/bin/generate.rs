@@ -11,7 +11,7 @@ use spillmap_benches::{hex_key, mix};
 type Kind = fn(&mut Vec<u8>, u64, u64);
 
 fn main() -> Result<(), Box<dyn Error>> {
-    const USAGE: &str = "usage: generate uniform|left|right|hot|long|urls ROWS";
+    const USAGE: &str = "usage: generate uniform|left|right|hot|long|urls|sales ROWS";
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [kind, rows] = arguments.as_slice() else {
         return Err(USAGE.into());
@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "hot" => hot,
         "long" => long,
         "urls" => url,
+        "sales" => sale,
         _ => return Err(USAGE.into()),
     };
     let rows = rows.parse()?;
@@ -47,6 +48,20 @@ fn numbered(line: &mut Vec<u8>, row: u64, rows: u64) {
     uniform(line, row, rows);
     line.push(b'\t');
     line.extend(itoa::Buffer::new().format(row + 1).bytes());
+}
+
+/// CSV, whose first row is its header. Customers are drawn evenly from a fifth as many as there are
+/// rows, and amounts have two decimals.
+fn sale(line: &mut Vec<u8>, row: u64, rows: u64) {
+    if row == 0 {
+        return line.extend(b"order,date,customer,amount");
+    }
+    let (customer, other) = (mix(row) % rows.div_ceil(5), mix(!row));
+    let (month, day, cents) = (other % 12 + 1, (other >> 8) % 28 + 1, (other >> 16) % 100_000);
+    let (units, cents) = (cents / 100, cents % 100);
+    line.extend(
+        format!("{row},2025-{month:02}-{day:02},C{customer:08},{units}.{cents:02}").bytes(),
+    );
 }
 
 /// One key in nine rows of ten, at random places among uniform keys.

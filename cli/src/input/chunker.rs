@@ -28,9 +28,10 @@ pub struct Chunker<'a> {
 }
 
 impl<'a> Chunker<'a> {
-    pub fn new(text: Text<'a>, budget: &Budget) -> Self {
+    /// `text` is what follows the file's first `lines` lines.
+    pub fn new(text: Text<'a>, lines: u64, budget: &Budget) -> Self {
         let (max_line, raw) = (budget.max_line, budget.options.raw);
-        Self { text, max_line, raw, carry_len: 0, has_ended: false, lines: 0 }
+        Self { text, max_line, raw, carry_len: 0, has_ended: false, lines }
     }
 
     /// The size of a buffer for chunks: the longest line, its ending and one more read.
@@ -70,9 +71,9 @@ impl<'a> Chunker<'a> {
             buffer[len] = b'\n';
             len += 1;
         }
-        let rows = count_lines(&buffer[..len]);
+        let (first_line, rows) = (self.lines + 1, count_lines(&buffer[..len]));
         self.lines += rows;
-        Ok(Some(Chunk { len, rows, strips_cr, has_quoted_lf: false }))
+        Ok(Some(Chunk { len, rows, first_line, strips_cr, has_quotes: false }))
     }
 
     /// Reads until `buffer` holds whole lines, or else all that follows the file's last LF.
@@ -113,7 +114,7 @@ pub fn too_long(line: u64, max_line: usize) -> io::Error {
     io::Error::other(format!("line {line} is longer than {max_line}: raise --max-line"))
 }
 
-fn count_lines(text: &[u8]) -> u64 {
+pub fn count_lines(text: &[u8]) -> u64 {
     memchr_iter(b'\n', text).count() as u64
 }
 

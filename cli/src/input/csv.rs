@@ -1,14 +1,12 @@
-//! Rewrites CSV so that a cell has only one spelling, and is quoted only where it must be.
+//! Rewrites CSV in the [dialect](crate::dialect) of the output, where a cell has only one spelling.
 //!
-//! After this, equal cells are equal bytes, and a row can be printed as it is. Quotes come only in
-//! pairs, so a separator or an LF is inside a cell exactly if an odd number of them precedes it.
-//!
-//! Blank lines are not rows. A CR that no LF follows is data, as it is elsewhere.
+//! Line breaks are kept, so that a row's line can be told from its place in a chunk. A CR that no LF
+//! follows is data, as it is elsewhere.
 
 use std::{io, ops::Range};
 
-use csv_core::{ReadFieldResult, ReaderBuilder, Terminator, WriteResult, WriterBuilder};
-use memchr::{memchr_iter, memchr2_iter, memchr3};
+use csv_core::{ReadFieldResult, ReaderBuilder, Terminator};
+use memchr::{memchr, memchr_iter, memchr2_iter, memchr3};
 use spillmap::Page;
 
 use super::{
@@ -16,7 +14,13 @@ use super::{
     decode::refusal,
     lines::Chunk,
 };
-use crate::{budget::Budget, failure::Result, size::Size};
+use crate::{
+    arena::Arena,
+    budget::Budget,
+    dialect::{Dialect, EMPTY_CSV_ROW, Quoting},
+    failure::Result,
+    size::Size,
+};
 
 /// Puts a file's next chunk of lines in the buffer.
 pub trait NextChunk: FnMut(&mut [u8]) -> io::Result<Option<Chunk>> {}
@@ -24,7 +28,9 @@ impl<F: FnMut(&mut [u8]) -> io::Result<Option<Chunk>>> NextChunk for F {}
 
 pub struct Csv {
     parser: csv_core::Reader,
-    writer: csv_core::Writer,
+    /// The separator of the file being read.
+    separator: u8,
+    output: Dialect,
     max_line: usize,
     chunk_bytes: usize,
     /// A chunk of the file's lines, and the part of it that is yet to be parsed.
@@ -48,11 +54,11 @@ impl Csv {
         Chunker::buffer_bytes(budget) + Self::cell_bytes(budget)
     }
 
-    pub fn new(budget: &Budget, separator: u8) -> Result<Self> {
-        let lf = Terminator::Any(b'\n');
+    pub fn new(budget: &Budget) -> Result<Self> {
         Ok(Self {
-            parser: ReaderBuilder::new().delimiter(separator).terminator(lf).build(),
-            writer: WriterBuilder::new().delimiter(separator).terminator(lf).build(),
+            parser: csv_core::Reader::new(),
+            separator: b',',
+            output: Dialect::detected(b','),
             max_line: budget.max_line,
             chunk_bytes: budget.chunk_bytes,
             text: budget.pool().page(Chunker::buffer_bytes(budget))?,
@@ -63,40 +69,64 @@ impl Csv {
         })
     }
 
-    /// Puts a chunk of rows at the start of `buffer`. After `None`, it is ready for another file.
+    /// Gets ready for a file with this separator.
+    pub fn start(&mut self, separator: u8, output: &Dialect) {
+        let lf = Terminator::Any(b'\n');
+        self.parser = ReaderBuilder::new().delimiter(separator).terminator(lf).build();
+        (self.separator, self.output) = (separator, output.clone());
+    }
+
+    /// Puts a chunk of rows at the start of `buffer`.
     pub fn next(
         &mut self,
         buffer: &mut [u8],
         lines: &mut impl NextChunk,
     ) -> io::Result<Option<Chunk>> {
-        if !self.has_text(lines)? {
-            self.line = 1;
-            return Ok(None);
+        if self.unread.is_empty() {
+            let chunk = lines(buffer)?;
+            match chunk.filter(|&chunk| !self.is_plain(buffer, chunk)) {
+                Some(chunk) => {
+                    self.text[..chunk.len].copy_from_slice(&buffer[..chunk.len]);
+                    self.start_on(chunk);
+                }
+                None => return Ok(chunk),
+            }
         }
-        let mut chunk = Chunk { len: 0, rows: 0, strips_cr: false, has_quoted_lf: false };
+        let first_line = self.line;
+        let mut chunk = Chunk { len: 0, rows: 0, first_line, strips_cr: false, has_quotes: true };
         while chunk.len < self.chunk_bytes && !self.unread.is_empty() {
             let space = &mut buffer[chunk.len..][..=self.max_line];
-            let first_line = self.line;
-            let len = match self.copy_plain_row(space) {
+            chunk.len += match self.copy_plain_row(space) {
                 Some(len) => len,
-                None => self.rewrite_row(space, lines)?,
+                None if chunk.len == 0 => self.rewrite_row(space, lines)?,
+                None => match self.rewrite_row_at_hand(space) {
+                    Some(len) => len,
+                    None => break,
+                },
             };
-            chunk.has_quoted_lf |= self.line > first_line + 1;
-            let is_blank = len == 1;
-            if !is_blank {
-                chunk.len += len;
-                chunk.rows += 1;
-            }
+            chunk.rows += 1;
         }
         Ok(Some(chunk))
     }
 
-    /// Fetches more lines if all are parsed. `false` at the end of the file.
+    /// Whether rewriting would change nothing but the endings.
+    fn is_plain(&self, buffer: &[u8], chunk: Chunk) -> bool {
+        let text = &buffer[..chunk.len];
+        let is_ending = |at: usize| chunk.strips_cr && text[at..].starts_with(b"\r\n");
+        *self.output.separator == [self.separator] && memchr2_iter(b'"', b'\r', text).all(is_ending)
+    }
+
+    fn start_on(&mut self, chunk: Chunk) {
+        (self.unread, self.strips_cr, self.line) =
+            (0..chunk.len, chunk.strips_cr, chunk.first_line);
+    }
+
+    /// Fetches more lines for a quoted cell that goes on. `false` at the end of the file.
     fn has_text(&mut self, lines: &mut impl NextChunk) -> io::Result<bool> {
         if self.unread.is_empty()
             && let Some(chunk) = lines(&mut self.text)?
         {
-            (self.unread, self.strips_cr) = (0..chunk.len, chunk.strips_cr);
+            self.start_on(chunk);
         }
         Ok(!self.unread.is_empty())
     }
@@ -110,38 +140,58 @@ impl Csv {
             [b'\r', b'\n', ..] if self.strips_cr => 2,
             _ => return None,
         };
-        space[..len].copy_from_slice(&text[..len]);
+        let (row, from, to) = (&mut space[..len], self.separator, self.output.separator[0]);
+        row.copy_from_slice(&text[..len]);
+        if from != to {
+            if memchr(to, row).is_some() {
+                return None;
+            }
+            row.iter_mut().for_each(|byte| *byte = if *byte == from { to } else { *byte });
+        }
         space[len] = b'\n';
         self.unread.start += len + ending;
         self.line += 1;
         Some(len + 1)
     }
 
+    /// As [`rewrite_row`](Self::rewrite_row), but leaves a row that is faulty or needs more text to
+    /// start the next chunk. So the rows before it are not held back while the input pauses.
+    fn rewrite_row_at_hand(&mut self, space: &mut [u8]) -> Option<usize> {
+        let (unread, line) = (self.unread.clone(), self.line);
+        let len = self.rewrite_row(space, &mut |_: &mut [u8]| Ok(None)).ok();
+        if len.is_none() {
+            (self.unread, self.line) = (unread, line);
+            self.parser.reset();
+        }
+        len
+    }
+
     /// Parses the next row and writes it again. Returns its length with its LF.
     fn rewrite_row(&mut self, space: &mut [u8], lines: &mut impl NextChunk) -> io::Result<usize> {
-        let (first_line, mut len) = (self.line, 0);
-        loop {
-            let (cell_len, ends_row) = self.read_cell(lines)?;
-            let (cell, _, written) = self.writer.field(&self.cell[..cell_len], &mut space[len..]);
-            len += written;
-            let rest = &mut space[len..];
-            let (end, written) =
-                if ends_row { self.writer.terminator(rest) } else { self.writer.delimiter(rest) };
-            len += written;
-            if cell == WriteResult::OutputFull || end == WriteResult::OutputFull {
-                return Err(too_long(first_line, self.max_line));
+        let (first_line, mut row) = (self.line, Arena::new(space));
+        for index in 0.. {
+            let (len, ends_row) = self.read_cell(lines)?;
+            match (index, len, ends_row) {
+                (0, 0, true) => row.push(EMPTY_CSV_ROW),
+                _ => self.output.spell(&self.cell[..len], &mut row),
             }
-            if ends_row {
-                return Ok(len);
+            row.push(&[if ends_row { b'\n' } else { self.output.separator[0] }]);
+            if ends_row || row.is_overfull() {
+                break;
             }
         }
+        row.take().map(|row| row.len()).map_err(|_| too_long(first_line, self.max_line))
     }
 
     /// Parses one cell into `self.cell`. Returns its length, and whether it ends its row.
     fn read_cell(&mut self, lines: &mut impl NextChunk) -> io::Result<(usize, bool)> {
         let first_line = self.line;
+        let advice = match self.output.quoting {
+            Quoting::Sparing => "correct the file, or give --separator if its quotes are data",
+            _ => "correct the CSV",
+        };
         let bad_quote = |fault: &str| {
-            refusal(format!("the quote that opens on line {first_line} {fault}: correct the CSV"))
+            refusal(format!("the quote that opens on line {first_line} {fault}: {advice}"))
         };
         let is_quoted = self.text[self.unread.start] == b'"';
         let (mut spelled_len, mut len) = (0, 0);
@@ -183,13 +233,4 @@ impl Csv {
         }
         Ok((len, ends_row))
     }
-}
-
-/// Where `separator` is in `row`, outside quotes.
-pub fn separators_in(row: &[u8], separator: u8) -> impl Iterator<Item = usize> {
-    let mut is_quoted = false;
-    memchr2_iter(separator, b'"', row).filter(move |&at| {
-        is_quoted ^= row[at] == b'"';
-        row[at] == separator && !is_quoted
-    })
 }

@@ -5,27 +5,23 @@ use std::{
     str,
 };
 
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use infer::MatcherType;
 use memchr::memchr;
 
-use super::{
-    lookahead::{Lookahead, Stream},
-    unpack::HEAD_BYTES,
-};
+use super::{lookahead::Lookahead, unpack::HEAD_BYTES};
 
 pub const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 const UTF16_MARKS: &[&[u8]] = &[b"\xff\xfe", b"\xfe\xff"];
 /// What a UTF-16 decoder makes of the other byte order's mark, and of the start of UTF-8's.
 const MARKS_READ_AS_UTF16: &[&[u8]] =
     &["\u{fffe}".as_bytes(), "\u{bbef}".as_bytes(), "\u{efbb}".as_bytes()];
-/// The first read of the text gives at least this much, however a pipe cuts it.
-const SAMPLE_BYTES: usize = 16 << 10;
 /// A file with no LF in this many bytes may end its lines in CR.
 const LF_SEARCH_BYTES: usize = 64 << 10;
 
 pub struct Text<'a> {
-    pub stream: Stream<'a>,
+    pub stream: Lookahead<'a>,
     /// A line that starts with one of these begins an appended file in another encoding.
     pub foreign_marks: &'static [&'static [u8]],
 }
@@ -35,26 +31,37 @@ pub fn refusal(reason: impl AsRef<str>) -> io::Error {
     io::Error::other(format!("{}, or pass --raw to take the bytes as they are", reason.as_ref()))
 }
 
-pub fn decode(mut bytes: Lookahead<'_>, nul_is_separator: bool) -> io::Result<Text<'_>> {
-    let head = bytes.peek(HEAD_BYTES)?;
+/// A byte order mark overrides `encoding`. With neither, the bytes are kept.
+pub fn decode<'a>(
+    mut bytes: Lookahead<'a>,
+    encoding: Option<&'static Encoding>,
+    nul_is_separator: bool,
+) -> io::Result<Text<'a>> {
+    let is_live = bytes.is_live();
+    let head = bytes.sample(HEAD_BYTES)?;
     let foreign_marks = match head {
         _ if head.starts_with(UTF8_MARK) => UTF16_MARKS,
         _ if UTF16_MARKS.iter().any(|mark| head.starts_with(mark)) => MARKS_READ_AS_UTF16,
         _ => refuse_other_format(head, nul_is_separator).map(|()| &[][..])?,
     };
-    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let mut text = Lookahead::new(decoder);
-    if !nul_is_separator && text.peek(HEAD_BYTES)?.contains(&0) {
+    // The decoder waits for three bytes, so it is left out where it would change nothing.
+    let mut text = bytes;
+    if !foreign_marks.is_empty() || encoding.is_some() {
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        decoder.encoding(encoding.filter(|_| foreign_marks.is_empty()));
+        text = Lookahead::new(decoder.utf8_passthru(true).strip_bom(true).build(text), is_live);
+    }
+    if !nul_is_separator && text.sample(HEAD_BYTES)?.contains(&0) {
         return Err(refusal(
             "it has a NUL in its first KiB, so it is probably UTF-32, UTF-16 without a byte order \
-             mark, or not text: convert it with iconv",
+             mark, or not text: give its --encoding, or convert it with iconv",
         ));
     }
-    let mut has_lf = |len| text.peek(len).map(|head| memchr(b'\n', head).is_some());
-    let stream: Stream = if has_lf(SAMPLE_BYTES)? || has_lf(LF_SEARCH_BYTES)? {
-        Box::new(text)
+    let mut has_lf = |len| text.sample(len).map(|head| memchr(b'\n', head).is_some());
+    let stream = if has_lf(HEAD_BYTES)? || has_lf(LF_SEARCH_BYTES)? {
+        text
     } else {
-        Box::new(CrToLf { text, endings: Endings::Unknown, follows_cr: false })
+        Lookahead::new(CrToLf { text, endings: Endings::Unknown, follows_cr: false }, is_live)
     };
     Ok(Text { stream, foreign_marks })
 }

@@ -51,6 +51,11 @@ impl Files {
         }
         Ok(files)
     }
+
+    /// Whether all are regular files, and any is packed.
+    pub fn is_packed(&self) -> bool {
+        self.stored_bytes.is_some() && self.text_bytes.is_none()
+    }
 }
 
 /// The metadata, and whether it is a regular file that is packed.

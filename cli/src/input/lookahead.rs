@@ -4,9 +4,11 @@ use std::io::{self, BufRead, ErrorKind, Read};
 
 /// The least that is asked of the inner reader to fill the buffer.
 const READ_BYTES: usize = 16 << 10;
+/// The longest magic number or byte order mark that changes how a stream is read.
+const MAGIC_BYTES: usize = 4;
 
 /// Any stage of the input.
-pub type Stream<'a> = Box<dyn Read + Send + 'a>;
+type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 pub struct Lookahead<'a> {
     inner: Stream<'a>,
@@ -16,11 +18,42 @@ pub struct Lookahead<'a> {
     end: usize,
     /// A terminal reports its end only once, and would wait if it were read again.
     has_ended: bool,
+    /// Whether the stream may pause for ever, so that no more is waited for than is needed.
+    is_live: bool,
 }
 
 impl<'a> Lookahead<'a> {
-    pub fn new(inner: impl Read + Send + 'a) -> Self {
-        Self { inner: Box::new(inner), buffer: Vec::new(), start: 0, end: 0, has_ended: false }
+    pub fn new(inner: impl Read + Send + 'a, is_live: bool) -> Self {
+        let inner = Box::new(inner);
+        Self { inner, buffer: Vec::new(), start: 0, end: 0, has_ended: false, is_live }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.is_live
+    }
+
+    /// Whether the stream has no more than `len` bytes left.
+    pub fn ends_within(&self, len: usize) -> bool {
+        self.has_ended && self.end - self.start <= len
+    }
+
+    /// The next bytes from which to tell a format: `len` of them, or of a live stream those that
+    /// have come, once they are enough for a magic number or end a line.
+    pub fn sample(&mut self, len: usize) -> io::Result<&[u8]> {
+        if !self.is_live {
+            return self.peek(len);
+        }
+        for least in 1..=MAGIC_BYTES {
+            if matches!(self.peek(least)?, [.., b'\n' | b'\r']) {
+                break;
+            }
+        }
+        self.peek(len.min(self.end - self.start))
+    }
+
+    /// The next bytes that need no read.
+    pub fn buffered(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
     }
 
     /// The next `len` bytes, or fewer at the end of the stream.
@@ -52,7 +85,7 @@ impl Read for Lookahead<'_> {
         if self.start == self.end && !self.has_ended {
             return read_some(&mut self.inner, space);
         }
-        let len = (&self.buffer[self.start..self.end]).read(space)?;
+        let len = self.buffered().read(space)?;
         self.start += len;
         Ok(len)
     }
@@ -61,7 +94,7 @@ impl Read for Lookahead<'_> {
 impl BufRead for Lookahead<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         self.peek(1)?;
-        Ok(&self.buffer[self.start..self.end])
+        Ok(self.buffered())
     }
 
     fn consume(&mut self, len: usize) {

@@ -23,7 +23,6 @@ use crate::{
 
 /// How much of a file's start tells its format.
 pub const HEAD_BYTES: usize = 1 << 10;
-const MAX_FRAME_HEADER_BYTES: usize = 18;
 /// A window of 2 GiB, the most that `zstd --long` writes. The limit decides, not zstd's default.
 const MAX_WINDOW_LOG: u32 = if usize::BITS < 64 { 30 } else { 31 };
 /// The zstd decoder's tables, and its code.
@@ -86,16 +85,18 @@ impl<'a> Unpacker<'a> {
         path: &Path,
         name: &str,
     ) -> io::Result<Lookahead<'a>> {
-        let head = file.peek(HEAD_BYTES)?;
+        let is_live = file.is_live();
+        let head = file.sample(HEAD_BYTES)?;
         // A download that failed leaves an archive's name on an empty file, or on an error page.
         let is_other_archive = || infer::is_archive(head);
         let by_name = || Packing::named_by(path).filter(|_| !is_other_archive());
         let Some(packing) = Packing::of(head).or_else(by_name) else { return Ok(file) };
         let mut unpacked = match packing {
-            Packing::Gzip => Lookahead::new(Gzip(GzDecoder::new(file))),
+            Packing::Gzip => Lookahead::new(Gzip(GzDecoder::new(file)), is_live),
             Packing::Zstd => {
                 let (name, state) = (name.into(), self.zstd.clone());
-                Lookahead::new(Zstd { name, file, state, is_in_frame: false, has_had_frame: false })
+                let zstd = Zstd { name, file, state, is_in_frame: false, has_had_frame: false };
+                Lookahead::new(zstd, is_live)
             }
         };
         // Charges the first window now, so that the number of threads can allow for it.
@@ -125,7 +126,7 @@ impl Gzip<'_> {
                 return Ok(len);
             }
             // Resetting swaps the reader, so the file is taken out and put back.
-            let file = self.0.reset(Lookahead::new(io::empty()));
+            let file = self.0.reset(Lookahead::new(io::empty(), false));
             self.0.reset(file);
         }
     }
@@ -153,9 +154,9 @@ impl Zstd<'_> {
                 if self.has_had_frame && !has_another_member(&mut self.file)? {
                     return Ok(0);
                 }
-                let bytes = decoder_bytes(self.file.peek(MAX_FRAME_HEADER_BYTES)?)?;
+                let bytes = decoder_bytes(&mut self.file)?;
                 if !state.charge.grow_to(bytes).map_err(io::Error::other)? {
-                    let file = self.name.clone();
+                    let (file, bytes) = (self.name.clone(), bytes + state.charge.others_bytes());
                     return Err(io::Error::other(Failure::WindowTooLarge { file, bytes }));
                 }
                 self.has_had_frame = true;
@@ -164,13 +165,14 @@ impl Zstd<'_> {
                 Some(decoder) => decoder,
                 none => none.insert(new_decoder()?),
             };
-            let status = decoder.run_on_buffers(self.file.fill_buf()?, space)?;
+            let status = decoder.run_on_buffers(self.file.buffered(), space)?;
             self.file.consume(status.bytes_read);
             self.is_in_frame = status.remaining > 0;
             if status.bytes_written > 0 {
                 return Ok(status.bytes_written);
             }
-            if self.is_in_frame && status.bytes_read == 0 {
+            // Only now is the file read: it may pause while the decoder still has output.
+            if self.is_in_frame && status.bytes_read == 0 && self.file.peek(1)?.is_empty() {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
         }
@@ -189,10 +191,17 @@ fn new_decoder() -> io::Result<Decoder<'static>> {
     Ok(decoder)
 }
 
-/// What zstd allocates for the frame that starts with `header`: a block of input, and for output
-/// the window and two blocks, or the whole content if that is less.
-fn decoder_bytes(header: &[u8]) -> io::Result<usize> {
-    match get_frame_header(header) {
+/// What zstd allocates for the frame that `file` goes on with: a block of input, and for output the
+/// window and two blocks, or the whole content if that is less.
+fn decoder_bytes(file: &mut Lookahead) -> io::Result<usize> {
+    // A whole frame can be shorter than the longest header, so no byte too many is waited for.
+    let is_incomplete =
+        |head: &[u8]| matches!(get_frame_header(head), Ok(FrameHeaderStatus::Incomplete { .. }));
+    let mut len = 1;
+    while file.peek(len).map(|head| head.len() == len && is_incomplete(head))? {
+        len += 1;
+    }
+    match get_frame_header(file.peek(len)?) {
         Ok(FrameHeaderStatus::Complete(frame)) => {
             let block = u64::from(frame.blockSizeMax);
             let output = frame.windowSize.saturating_add(2 * block).min(frame.frameContentSize);

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 
-use crate::harness::{Run, Sandbox};
+use crate::{
+    harness::{Run, Sandbox},
+    model::spell,
+};
 
 fn join(flags: &str, left: &str, right: &str) -> Run {
     let sandbox = Sandbox::with(&[("left", left.as_bytes()), ("right", right.as_bytes())]);
@@ -63,12 +66,6 @@ fn an_unmatched_row_is_padded_to_the_full_width() {
     join("--kind left", "1,a\n2,b\n", "1,x,y\n").prints_in_any_order(b"1,a,x,y\n2,b,,\n");
     join("--kind left", "2,b\n", "1,\"x,y\"\n").prints(b"2,b,\n");
     join("--kind left", "2,b\n", "").prints(b"2,b,\n");
-}
-
-/// A cell as RFC 4180 spells it, with quotes where they are needed or `always`.
-fn spell(cell: &str, always: bool) -> String {
-    let is_quoted = always || cell.contains([',', '"', '\r', '\n']);
-    if is_quoted { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell.into() }
 }
 
 /// Rows of a key and a value, and a file of them that is quoted and ended at random.

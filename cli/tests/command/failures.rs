@@ -4,7 +4,8 @@ use std::{io::Write, process::Stdio};
 
 use crate::{harness::Sandbox, model};
 
-const JOBS: [&str; 4] = ["count", "count --sort count", "distinct --sort line", "join text"];
+const JOBS: [&str; 5] =
+    ["count", "count --sort count", "distinct --sort line", "sort", "join text"];
 
 fn with_large_text() -> Sandbox {
     Sandbox::with(&[("text", &model::table(7, 600_000))])
@@ -33,6 +34,17 @@ fn bad_usage_is_status_2() {
         ("distinct --sort count", "--sort"),
         ("count - a -", "standard input is named twice"),
         ("join - -", "standard input is named twice"),
+        ("count -k 0", "from 1"),
+        ("count -k 1,,2", "from 1"),
+        ("count --sum 2", "--key"),
+        ("count -k 1 --max 2 --sort sum", "needs --sum"),
+        ("count --csv --raw", "--raw"),
+        ("count --encoding klingon", "windows-1252"),
+        ("count --encoding latin1 --raw", "--raw"),
+        ("count --csv -t §", "one byte"),
+        ("distinct --keep-order --sort line", "--keep-order"),
+        ("distinct --stream --sort line", "--stream"),
+        ("join -1 1,2 a a", "as many"),
         ("join a", "RIGHT"),
         ("join --separator ab a a", "one character"),
         ("join --separator '' a a", "one character"),

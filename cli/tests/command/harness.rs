@@ -52,6 +52,11 @@ impl Sandbox {
     }
 }
 
+/// Runs the command on one file, which is named `file`.
+pub fn run_on(text: impl AsRef<[u8]>, arguments: &str) -> Run {
+    Sandbox::with(&[("file", text.as_ref())]).run(&format!("{arguments} file"))
+}
+
 pub struct Run {
     script: String,
     status: Option<i32>,
@@ -140,6 +145,10 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+pub fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes_of).collect()
 }
 
 /// One frame with a checksum and a window of `1 << window_log` bytes, as a pipe to `zstd` gives.

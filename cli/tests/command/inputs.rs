@@ -1,16 +1,12 @@
 //! Files as people save them.
 
 use crate::{
-    harness::{Sandbox, gzip},
+    harness::{Sandbox, gzip, utf16},
     model,
 };
 
 const CLEAN: &str = "né\n\n😀 x\nné\n";
 const COUNTS: &[u8] = "1\t\n2\tné\n1\t😀 x\n".as_bytes();
-
-fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
-    text.encode_utf16().flat_map(bytes_of).collect()
-}
 
 #[test]
 fn endings_marks_and_archives_change_nothing() {

@@ -2,6 +2,8 @@
 
 use crate::{harness::Sandbox, model};
 
+const KINDS: [&str; 6] = ["inner", "left", "right", "full", "semi", "anti"];
+
 #[test]
 fn each_kind_prints_its_fields() {
     let (left, right) = (b"a\t1\tx\nb\t2\nc\nd\t\ne\n", b"a\tA\na\tB\tC\nc\tD\nd\nz\tZ\n");
@@ -10,6 +12,10 @@ fn each_kind_prints_its_fields() {
     let outer = format!("{inner}b\t2\t\t\ne\t\t\t\n");
     sandbox.run("join left right").prints_in_any_order(inner.as_bytes()).is_quiet();
     sandbox.run("join --kind left left right").prints_in_any_order(outer.as_bytes());
+    for (kind, others) in [("right", inner), ("full", &outer)] {
+        let run = sandbox.run(&format!("join --kind {kind} left right"));
+        run.prints_in_any_order(format!("{others}z\t\t\tZ\n").as_bytes());
+    }
     sandbox.run("join --kind semi left right").prints_in_any_order(b"a\t1\tx\nc\nd\t\n");
     sandbox.run("join --kind anti left right").prints_in_any_order(b"b\t2\ne\n");
     sandbox.run("join - right <left").prints_in_any_order(inner.as_bytes());
@@ -20,7 +26,7 @@ fn each_kind_prints_its_fields() {
 fn every_kind_agrees_with_the_model_at_every_limit_and_thread_count() {
     let (left, right) = (model::table(1, 150_000), model::table(2, 200_000));
     let sandbox = Sandbox::with(&[("left", &left), ("right", &right)]);
-    for kind in ["inner", "left", "semi", "anti"] {
+    for kind in KINDS {
         let expected = model::joined(kind, &left, &right);
         for (memory, threads) in [("2M", 1), ("16M", 2), ("256M", 3)] {
             let flags = format!("--kind {kind} --memory {memory} --threads {threads} --stats");
@@ -35,12 +41,24 @@ fn every_kind_agrees_with_the_model_at_every_limit_and_thread_count() {
 }
 
 #[test]
+fn an_absent_side_is_as_wide_as_its_widest_row_wherever_that_is() {
+    let rows = |start: u32| (start..start + 200_000).map(|key| format!("{key}\t1\n"));
+    let left: String = rows(0).chain(["last\t1\t2\t3\n".into()]).collect();
+    let right: String = rows(100_000).chain(["final\t1\t2\n".into()]).collect();
+    let expected = model::joined("full", left.as_bytes(), right.as_bytes());
+    let sandbox = Sandbox::with(&[("left", left.as_bytes()), ("right", right.as_bytes())]);
+    for flags in ["--memory 2M", "--threads 3"] {
+        sandbox.run(&format!("join --kind full {flags} left right")).prints_in_any_order(&expected);
+    }
+}
+
+#[test]
 fn one_key_may_be_larger_than_the_limit() {
     let right: String = (0..400_000).map(|number| format!("key\t{number:020}\n")).collect();
     let left = b"key\tone\nother\ttwo\nkey\tthree\n";
     let sandbox = Sandbox::with(&[("left", left), ("right", right.as_bytes())]);
-    let run = sandbox.run("join --kind left --memory 2M left right");
-    run.prints_in_any_order(&model::joined("left", left, right.as_bytes()));
+    let run = sandbox.run("join --kind full --memory 2M left right");
+    run.prints_in_any_order(&model::joined("full", left, right.as_bytes()));
 }
 
 #[test]
@@ -77,7 +95,7 @@ fn a_file_with_another_separator_is_refused_by_every_kind() {
         let wrong = format!("\"a\"{used}1\n\nb{used}\"two\nlines\"\n");
         let right = format!("a{given}2\n");
         let sandbox = Sandbox::with(&[("wrong", wrong.as_bytes()), ("right", right.as_bytes())]);
-        for kind in ["inner", "left", "semi", "anti"] {
+        for kind in KINDS {
             let job = format!("join --kind {kind} --separator '{given}'");
             for files in ["wrong right", "right wrong"] {
                 sandbox.run(&format!("{job} {files}")).refuses(&["wrong: ", name, "--separator"]);

@@ -8,7 +8,7 @@ const BACKENDS: &[&str] = &["heap", "mmap", "hugepage"];
 const BACKENDS: &[&str] = &["heap"];
 
 /// A sandbox with a file of several times 2M, and each job on it with its answer.
-fn jobs() -> (Sandbox, [(&'static str, Vec<u8>); 5]) {
+fn jobs() -> (Sandbox, [(&'static str, Vec<u8>); 7]) {
     let text = model::table(10, 150_000);
     let groups = model::groups(&text);
     let jobs = [
@@ -16,7 +16,9 @@ fn jobs() -> (Sandbox, [(&'static str, Vec<u8>); 5]) {
         ("count --sort count text", model::counted(&groups)),
         ("count --top 500 text", model::counted(&model::by_count(groups.clone())[..500])),
         ("distinct --sort line text", model::distinct(&groups)),
-        ("join text text", model::joined("inner", &text, &text)),
+        ("distinct --stream text", model::distinct(&groups)),
+        ("sort text", text.clone()),
+        ("join --kind full text text", model::joined("full", &text, &text)),
     ];
     (Sandbox::with(&[("text", &text)]), jobs)
 }
@@ -167,7 +169,14 @@ mod observed {
     fn resident_memory_stays_within_the_limit_and_four_megabytes() {
         let text = model::table(11, 700_000);
         let sandbox = Sandbox::with(&[("text", &text), ("packed", &zstd(&text, 22))]);
-        for job in ["count text packed", "count --top 30000 text", "join packed text"] {
+        for job in [
+            "count text packed",
+            "count --top 30000 text",
+            "join packed text",
+            "sort -k 1 text",
+            "distinct --keep-order packed",
+            "distinct --stream text",
+        ] {
             for backend in BACKENDS {
                 let job = format!("{job} --threads 8 --backend {backend}");
                 assert_resident_bound(&sandbox, &job, "16M");

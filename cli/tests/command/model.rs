@@ -64,20 +64,42 @@ pub fn joined(kind: &str, left: &[u8], right: &[u8]) -> Vec<u8> {
         let mut fields = line.splitn(2, |&byte| byte == b'\t');
         (fields.next().unwrap(), fields.next().unwrap_or_default())
     }
-    let mut rests = BTreeMap::<_, Vec<_>>::new();
-    lines(right).map(fields).for_each(|(key, rest)| rests.entry(key).or_default().push(rest));
-    let tabs = |rest: &&[u8]| rest.iter().filter(|&&byte| byte == b'\t').count();
-    let padding = vec![b'\t'; rests.values().flatten().map(tabs).max().unwrap_or(0)];
+    let by_key = |text| {
+        let mut rests = BTreeMap::<_, Vec<_>>::new();
+        lines(text).map(fields).for_each(|(key, rest)| rests.entry(key).or_default().push(rest));
+        let tabs = |rest: &&[u8]| rest.iter().filter(|&&byte| byte == b'\t').count();
+        let padding = vec![b'\t'; rests.values().flatten().map(tabs).max().unwrap_or(0)];
+        (rests, padding)
+    };
+    let ((lefts, no_left), (rights, no_right)) = (by_key(left), by_key(right));
+    let pair =
+        |key: &[u8], left: &[u8], right: &[u8]| [key, b"\t", left, b"\t", right, b"\n"].concat();
     let mut output = Vec::new();
     for line in lines(left) {
         let (key, rest) = fields(line);
-        let pair = |other: &[u8]| [key, b"\t", rest, b"\t", other, b"\n"].concat();
-        match (kind, rests.get(key)) {
-            ("inner" | "left", Some(others)) => output.extend(others.iter().flat_map(|o| pair(o))),
-            ("left", None) => output.extend(pair(&padding)),
+        match (kind, rights.get(key)) {
             ("semi", Some(_)) | ("anti", None) => output.extend([line, b"\n"].concat()),
+            ("semi" | "anti", _) => {}
+            (_, Some(others)) => output.extend(others.iter().flat_map(|o| pair(key, rest, o))),
+            ("left" | "full", None) => output.extend(pair(key, rest, &no_right)),
             _ => {}
         }
     }
+    for (key, rest) in lines(right).map(fields) {
+        if matches!(kind, "right" | "full") && !lefts.contains_key(key) {
+            output.extend(pair(key, &no_left, rest));
+        }
+    }
     output
+}
+
+/// A cell as RFC 4180 spells it, with quotes where they are needed or `always`.
+pub fn spell(cell: &str, always: bool) -> String {
+    let is_quoted = always || cell.contains([',', '"', '\r', '\n']);
+    if is_quoted { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell.into() }
+}
+
+/// A line of CSV, quoted only where it must be.
+pub fn csv_line(cells: &[&str]) -> String {
+    cells.iter().map(|cell| spell(cell, false)).collect::<Vec<_>>().join(",") + "\n"
 }
