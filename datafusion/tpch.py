@@ -34,6 +34,7 @@ threads, memory, folder, query = sys.argv[1:]
 with tempfile.TemporaryDirectory() as spills:
     limit = {} if memory == "none" else {"memory_limit": memory + "iB"}
     database = duckdb.connect(config={"threads": threads, "temp_directory": spills, **limit})
+    database.execute("SET enable_progress_bar = false")  # It would be printed among the rows.
     for table in pathlib.Path(folder).glob("*.parquet"):
         database.read_parquet(str(table)).create_view(table.stem)
     start = time.perf_counter()
