@@ -1,9 +1,9 @@
-//! The one combiner of all jobs.
+//! The one combiner of all jobs but those that only count.
 //!
 //! The aggregator is compiled once for each type of combiner, and all of the program's code counts
 //! against its resident bound. So the choice is a branch, which is the same for every row.
 
-use spillmap::combine::{CombineError, Combiner, Count, State};
+use spillmap::combine::{CombineError, Combiner, State};
 
 use super::statistics::Statistics;
 
@@ -11,8 +11,7 @@ use super::statistics::Statistics;
 #[derive(Clone)]
 pub enum Keeps {
     Nothing,
-    Count,
-    /// The count too.
+    /// With the count.
     Statistics(Statistics),
     /// The value that starts with the least big-endian `u64`, which is its row's position.
     Earliest,
@@ -23,7 +22,6 @@ impl Combiner for Keeps {
     fn init(&self, state: &mut State<'_>, value: &[u8]) -> Result<(), CombineError> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Count => Count.init(state, value),
             Self::Statistics(statistics) => statistics.init(state, value),
             Self::Earliest => state.set(value),
         }
@@ -33,7 +31,6 @@ impl Combiner for Keeps {
     fn update(&self, state: &mut State<'_>, value: &[u8]) -> Result<(), CombineError> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Count => Count.update(state, value),
             Self::Statistics(statistics) => statistics.update(state, value),
             Self::Earliest => keep_earlier(state, value),
         }
@@ -43,7 +40,6 @@ impl Combiner for Keeps {
     fn merge(&self, state: &mut State<'_>, later: &[u8]) -> Result<(), CombineError> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Count => Count.merge(state, later),
             Self::Statistics(statistics) => statistics.merge(state, later),
             Self::Earliest => keep_earlier(state, later),
         }

@@ -32,7 +32,9 @@ pub fn distinct(options: &Options, args: &DistinctArgs) -> Result<Stats> {
     };
     let has_key = !columns.key.is_empty();
     let plan = Plan { paths: &args.files, format, columns, order };
-    plan.run(options, &FirstRows { has_position: has_key || args.keep_order, has_key })
+    let has_position = has_key || args.keep_order;
+    let keeps = if has_position { Keeps::Earliest } else { Keeps::Nothing };
+    plan.run(options, &FirstRows { has_position, has_key }, keeps)
 }
 
 struct FirstRows {
@@ -62,10 +64,6 @@ impl Encoder for FirstRows {
 }
 
 impl Grouping for FirstRows {
-    fn keeps(&self) -> Keeps {
-        if self.has_position { Keeps::Earliest } else { Keeps::Nothing }
-    }
-
     fn takes_rows_as_they_are(&self) -> bool {
         !self.has_position
     }

@@ -12,7 +12,7 @@ mod stream;
 
 use std::path::PathBuf;
 
-use spillmap::{Aggregator, Groups, Page, Sorted, Sorter};
+use spillmap::{Aggregator, Groups, Page, Sorted, Sorter, combine::Combiner};
 
 use crate::{
     arena::Arena,
@@ -35,8 +35,6 @@ pub use distinct::distinct;
 
 /// What a subcommand keeps of each key, and prints.
 trait Grouping: Encoder {
-    fn keeps(&self) -> Keeps;
-
     /// Whether a row's record is the row and an empty value.
     fn takes_rows_as_they_are(&self) -> bool;
 
@@ -73,21 +71,26 @@ struct Worker<A, S> {
     print_buffer: Page,
 }
 
-type Feeding = Worker<Aggregator<Keeps>, Feeder>;
-type Printing = Worker<Groups<Keeps>, Page>;
+type Feeding<C> = Worker<Aggregator<C>, Feeder>;
+type Printing<C> = Worker<Groups<C>, Page>;
 
 impl Plan<'_> {
-    fn run<G: Grouping>(&self, options: &Options, grouping: &G) -> Result<Stats> {
+    fn run<G: Grouping, C: Combiner + Clone>(
+        &self,
+        options: &Options,
+        grouping: &G,
+        combiner: C,
+    ) -> Result<Stats> {
         let files = Files::check(self.paths)?;
         // A sorter is made here only to be measured. It is needed once the reader has been freed.
         let job = Job {
-            shared_bytes: |budget: &Budget, (_, sorter): &(Feeding, Option<Sorter>)| {
+            shared_bytes: |budget: &Budget, (_, sorter): &(Feeding<C>, Option<Sorter>)| {
                 let sorter_bytes = sorter.as_ref().map_or(0, |sorter| sorter.usage().used);
                 Reader::bytes(budget, &self.format).saturating_sub(sorter_bytes)
             },
             first_worker: |budget: &Budget| {
                 let aggregator =
-                    Aggregator::builder(budget.pool(), &budget.spill, grouping.keeps());
+                    Aggregator::builder(budget.pool(), &budget.spill, combiner.clone());
                 let aggregator =
                     aggregator.max_record_bytes(self.max_group_bytes(budget)).build()?;
                 let is_ranked = matches!(self.order, Order::Ranked { .. });
@@ -111,12 +114,12 @@ impl Plan<'_> {
         self.format.is_plain() && grouping.takes_rows_as_they_are()
     }
 
-    fn worker(
+    fn worker<C: Combiner>(
         &self,
         budget: &Budget,
         grouping: &impl Grouping,
-        aggregator: Aggregator<Keeps>,
-    ) -> Result<Feeding> {
+        aggregator: Aggregator<C>,
+    ) -> Result<Feeding<C>> {
         let max_record = max_record_bytes(budget, self.columns.fields().count());
         let scratch = Feeder::new(budget, max_record, !self.is_plain(grouping))?;
         Ok(Worker { aggregator, scratch, print_buffer: budget.pool().page(budget.chunk_bytes)? })
@@ -132,12 +135,12 @@ impl Plan<'_> {
         }?)
     }
 
-    fn work<G: Grouping>(
+    fn work<G: Grouping, C: Combiner + Clone>(
         &self,
         budget: &Budget,
         files: &Files,
         grouping: &G,
-        first: Feeding,
+        first: Feeding<C>,
         sorter_bytes: usize,
     ) -> Result<Work> {
         let progress = Progress::new(files.stored_bytes, files.has_stdin);
@@ -188,12 +191,12 @@ impl Plan<'_> {
     }
 
     /// Pushes this thread's part of the input.
-    fn feed<G: Grouping>(
+    fn feed<G: Grouping, C: Combiner>(
         &self,
         reader: &Reader,
         grouping: &G,
-        worker: Feeding,
-    ) -> Result<Printing> {
+        worker: Feeding<C>,
+    ) -> Result<Printing<C>> {
         let Worker { mut aggregator, scratch: mut feeder, print_buffer } = worker;
         if self.is_plain(grouping) {
             feeder.for_each_chunk(reader, |lines| push_lines(&mut aggregator, lines))
@@ -209,13 +212,13 @@ impl Plan<'_> {
 }
 
 /// Apart from `feed`, so that its code is not repeated for each grouping.
-fn push_lines(aggregator: &mut Aggregator<Keeps>, lines: Lines) -> Result<()> {
+fn push_lines<C: Combiner>(aggregator: &mut Aggregator<C>, lines: Lines) -> Result<()> {
     Ok(aggregator.push_batch(lines.map(|line| (line, [])))?)
 }
 
 /// Each thread prints its own groups. Returns the number of groups.
-fn print_as_they_come(
-    workers: Vec<Printing>,
+fn print_as_they_come<C: Combiner>(
+    workers: Vec<Printing<C>>,
     output: &Output,
     print: impl Fn(&mut Printer, Record) -> Result<()> + Sync,
 ) -> Result<u64> {
@@ -231,8 +234,8 @@ fn print_as_they_come(
 }
 
 /// Prints the threads' sorted groups in one order. Returns the number of groups.
-fn print_by_key(
-    workers: Vec<Printing>,
+fn print_by_key<C: Combiner>(
+    workers: Vec<Printing<C>>,
     output: &Output,
     print: impl Fn(&mut Printer, Record) -> Result<()>,
 ) -> Result<u64> {
@@ -251,9 +254,9 @@ fn print_by_key(
 }
 
 /// Sorts a thread's groups by rank. Returns them, their number, and the thread's print buffer.
-fn rank<G: Grouping>(
+fn rank<G: Grouping, C: Combiner>(
     grouping: &G,
-    worker: Printing,
+    worker: Printing<C>,
     mut sorter: Sorter,
 ) -> Result<(Sorted, u64, Page)> {
     let Worker { aggregator: mut groups, mut scratch, print_buffer } = worker;

@@ -89,7 +89,7 @@ impl Combiner for Statistics {
         self.update(state, value)
     }
 
-    #[inline(never)] // It would crowd the aggregator's loops for the jobs that only count.
+    #[inline(never)] // It would crowd the aggregator's loops for the other jobs.
     fn update(&self, state: &mut State<'_>, mut value: &[u8]) -> Result<(), CombineError> {
         let mut state = &mut **state;
         add(next_mut(&mut state), 1);
