@@ -130,7 +130,7 @@ impl BufferContext {
     /// `None` if it is released, or a spill has started before.
     pub fn start_spilling(&self) -> Option<(SpillGuard, SpillEnd)> {
         let guard = SpillGuard(self.guard(self.counted.start_spill()?));
-        Some((guard, SpillEnd { counted: self.counted.clone(), place: None }))
+        Some((guard, SpillEnd { counted: self.counted.clone(), place: None, is_polled: false }))
     }
 
     /// A future of the end of the spill, for any number of tasks. `None` if no spill has started.
@@ -141,9 +141,11 @@ impl BufferContext {
     #[doc(alias = "getSpilledFuture")]
     pub fn spill_end(&self, pool: &Pool) -> Result<Option<SpillEnd>> {
         let place = self.spill_status().map(|_| self.counted.other_wakers().take_place(pool));
-        Ok(place
-            .transpose()?
-            .map(|place| SpillEnd { counted: self.counted.clone(), place: Some(place) }))
+        Ok(place.transpose()?.map(|place| SpillEnd {
+            counted: self.counted.clone(),
+            place: Some(place),
+            is_polled: false,
+        }))
     }
 
     /// Gives the bytes to the consumer `id`.
@@ -276,12 +278,15 @@ pub struct SpillEnd {
     counted: Counted,
     /// Its place among the wakers of those who did not start the spill.
     place: Option<usize>,
+    /// An exchange drops an end unpolled under the host's lock, where it must not lock again.
+    is_polled: bool,
 }
 
 impl Future for SpillEnd {
     type Output = SpillStatus;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<SpillStatus> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<SpillStatus> {
+        self.is_polled = true;
         // The waker is stored before the status is read, so a spill that ends in between wakes it.
         match self.place {
             Some(place) => self.counted.other_wakers().set(place, context.waker()),
@@ -298,7 +303,8 @@ impl Drop for SpillEnd {
     fn drop(&mut self) {
         match self.place {
             Some(place) => self.counted.other_wakers().leave(place),
-            None => drop(self.counted.replace_waker(None)),
+            None if self.is_polled => drop(self.counted.replace_waker(None)),
+            None => {}
         }
     }
 }

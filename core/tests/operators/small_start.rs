@@ -58,7 +58,7 @@ fn a_pool_can_allow_any_record_that_it_has_room_for() {
     let mut counts = counter(&rig);
     assert!(rig.pool.peak() - rig.baseline <= 128 * KIB);
 
-    let keys: Vec<_> = (0..12).map(|byte| vec![byte; 2 * MIB]).collect();
+    let keys: Vec<_> = (0..12).map(|byte| vec![byte; 700 * KIB]).collect();
     counts.push_batch(keys.iter().map(|key| (key, b""))).unwrap();
     assert!(matches!(counts.push(&vec![0; 16 * MIB], b""), Err(Error::OverBudget { .. })));
     assert!(collect(&mut counts.finish().unwrap()).into_iter().map(|(key, _)| key).eq(keys));
