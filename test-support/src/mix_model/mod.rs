@@ -82,9 +82,11 @@ impl Mix {
     }
 
     fn check_written(&self, job: &Job, bytes: u64) {
-        // A key takes at most 160 bytes in memory, with its part of an index that is growing.
+        // A key takes at most 160 bytes in memory, with its part of an index that is growing. A join
+        // has 16 tables, whose newest pages may all be nearly empty.
+        let key_bytes = if job.kind == Kind::Join { 512 } else { 160 };
         let least_share = (self.limit - self.jobs.len() * (128 << 10)) / (self.jobs.len() + 1);
-        let fits = job.keys as usize * 160 <= least_share && job.kind != Kind::Exchange;
+        let fits = job.keys as usize * key_bytes <= least_share && job.kind != Kind::Exchange;
         let passes = match (self.turns_per_reclaim, job.kind) {
             (0, _) if fits => 0,
             (_, Kind::Drain | Kind::Exchange) => 1,
