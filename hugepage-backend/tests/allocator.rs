@@ -1,5 +1,7 @@
 //! The allocator suite on each kind of page, and the kernel's word on which kind it is.
 
+#![cfg(target_os = "linux")]
+
 use spillmap_hugepage::{HugePages, PageKind};
 use spillmap_test_support::allocator_suite;
 use spillmap_test_support::allocator_suite::{Block, fills_up_and_recovers};

@@ -1,5 +1,7 @@
 //! Checks on the state of the whole process, which take turns.
 
+#![cfg(target_os = "linux")]
+
 use std::sync::Mutex;
 
 use spillmap_hugepage::{HugePages, PageKind};

@@ -1,5 +1,7 @@
 //! The allocator suite, and what only a file can do wrong.
 
+#![cfg(target_os = "linux")]
+
 use std::alloc::Layout;
 use std::io::ErrorKind;
 

@@ -1,5 +1,7 @@
 //! The resident bound, as the kernel counts it. One test, so that it has the process to itself.
 
+#![cfg(target_os = "linux")]
+
 use std::alloc::Layout;
 
 use spillmap::Allocator;
