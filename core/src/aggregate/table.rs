@@ -145,7 +145,7 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
     }
 
     fn new(pool: &Pool, sizing: &Sizing) -> Result<Self> {
-        Self::new(pool, sizing.block).map(Self::with_buckets)
+        Self::new(pool, sizing.block)
     }
 
     fn bytes(&self) -> usize {

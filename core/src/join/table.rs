@@ -297,7 +297,7 @@ impl<const KEY: usize, const VALUE: usize> BuildTable<Flagged<KEY, VALUE>>
     ) -> Result<R> {
         let first_values = FixedTable::new(pool, first_bytes)?;
         RowTable::make(pool, MIN_FIRST_BYTES, peers, |later_values| {
-            place(Self { first_values: first_values.one_of(peers).with_buckets(), later_values })
+            place(Self { first_values: first_values.one_of(peers), later_values })
         })
     }
 

@@ -62,7 +62,6 @@ pub(crate) struct FixedTable<const KEY: usize, const VALUE: usize> {
     shift: u32,
     /// How many tables like it are in use together, and so share the cache.
     peers: usize,
-    wants_buckets: bool,
     pool: Pool,
 }
 
@@ -86,28 +85,23 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
             multiplier: 0x9e37_79b9_7f4a_7c15,
             shift: 0,
             peers: 1,
-            wants_buckets: false,
             pool: pool.clone(),
         };
         table.start_afresh();
         Ok(table)
     }
 
-    /// Asks for buckets once it is large.
-    pub(crate) fn with_buckets(self) -> Self {
-        let mut table = Self { wants_buckets: true, ..self };
-        table.fit_to_slots();
-        table
-    }
-
+    /// Whether searches go by buckets, as they do once the table has outgrown the cache.
     #[inline(always)]
     pub(crate) fn has_buckets(&self) -> bool {
-        self.wants_buckets && !self.fits_in_cache()
+        !self.fits_in_cache()
     }
 
     /// Says that it is one of `peers` tables that are used together.
     pub(crate) fn one_of(self, peers: usize) -> Self {
-        Self { peers, ..self }
+        let mut table = Self { peers, ..self };
+        table.fit_to_slots();
+        table
     }
 
     #[inline]

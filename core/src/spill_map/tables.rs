@@ -152,7 +152,7 @@ impl<const KEY: usize, const VALUE: usize> Recent for FixedTable<KEY, VALUE> {
     }
 
     fn empty(pool: &Pool) -> Result<Self> {
-        Self::new(pool, FIRST_BYTES).map(Self::with_buckets)
+        Self::new(pool, FIRST_BYTES)
     }
 
     #[inline(always)]
