@@ -129,8 +129,7 @@ impl BufferContext {
     /// Starts the buffer's one spill, and gives the bytes to write and a future of the end.
     /// `None` if it is released, or a spill has started before.
     pub fn start_spilling(&self) -> Option<(SpillGuard, SpillEnd)> {
-        let guard = SpillGuard(self.guard(self.counted.start_spill()?));
-        Some((guard, SpillEnd { counted: self.counted.clone(), place: None, is_polled: false }))
+        Some((self.start_spill()?, SpillEnd { counted: self.counted.clone(), place: None }))
     }
 
     /// A future of the end of the spill, for any number of tasks. `None` if no spill has started.
@@ -141,11 +140,9 @@ impl BufferContext {
     #[doc(alias = "getSpilledFuture")]
     pub fn spill_end(&self, pool: &Pool) -> Result<Option<SpillEnd>> {
         let place = self.spill_status().map(|_| self.counted.other_wakers().take_place(pool));
-        Ok(place.transpose()?.map(|place| SpillEnd {
-            counted: self.counted.clone(),
-            place: Some(place),
-            is_polled: false,
-        }))
+        Ok(place
+            .transpose()?
+            .map(|place| SpillEnd { counted: self.counted.clone(), place: Some(place) }))
     }
 
     /// Gives the bytes to the consumer `id`.
@@ -161,6 +158,12 @@ impl BufferContext {
     /// A context with an empty page. Its page stays at a count of 0, to be used again.
     pub(crate) fn recycled(pool: &Pool) -> Result<Self> {
         Ok(Self { counted: Counted::new(pool, true)?, label: Label::default(), capacity: 0 })
+    }
+
+    /// Starts the spill without a [`SpillEnd`]. Dropping one takes the host's lock, so a caller that
+    /// holds that lock must use this.
+    pub(crate) fn start_spill(&self) -> Option<SpillGuard> {
+        Some(SpillGuard(self.guard(self.counted.start_spill()?)))
     }
 
     /// Gives the bytes to a consumer that keeps its own place, and so needs no mark.
@@ -276,17 +279,14 @@ impl Deref for SpillGuard {
 /// It does not keep the bytes in memory. [`BufferContext::spill_status`] polls without a waker.
 pub struct SpillEnd {
     counted: Counted,
-    /// Its place among the wakers of those who did not start the spill.
+    /// Its place among the buffer's other wakers, or `None` if it came from `start_spilling`.
     place: Option<usize>,
-    /// An exchange drops an end unpolled under the host's lock, where it must not lock again.
-    is_polled: bool,
 }
 
 impl Future for SpillEnd {
     type Output = SpillStatus;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<SpillStatus> {
-        self.is_polled = true;
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<SpillStatus> {
         // The waker is stored before the status is read, so a spill that ends in between wakes it.
         match self.place {
             Some(place) => self.counted.other_wakers().set(place, context.waker()),
@@ -303,8 +303,7 @@ impl Drop for SpillEnd {
     fn drop(&mut self) {
         match self.place {
             Some(place) => self.counted.other_wakers().leave(place),
-            None if self.is_polled => drop(self.counted.replace_waker(None)),
-            None => {}
+            None => drop(self.counted.replace_waker(None)),
         }
     }
 }

@@ -227,8 +227,7 @@ impl BufferIndex {
             ExchangeStrategy::Selective if stored(from).is_empty() => entries.last,
             _ => after_stored.or(entries.last),
         }?;
-        let (guard, _end) = self.entries[id].buffer.as_ref()?.start_spilling()?;
-        Some((id, guard))
+        Some((id, self.entries[id].buffer.as_ref()?.start_spill()?))
     }
 
     /// Notes that entry `id` is at `position`, and that the store now has the numbers `stored` of

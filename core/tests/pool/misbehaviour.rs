@@ -13,7 +13,10 @@ use std::{
 };
 
 use fastrand::Rng;
-use spillmap::{AllocError, Allocator, Error, HostLock, Pool, Spill, SpillStore, StoreError};
+use spillmap::{
+    AllocError, Allocator, Error, Exchange, ExchangeStrategy, HostLock, Pool, Spill, SpillStore,
+    StoreError,
+};
 use spillmap_test_support::{
     FailingAllocator, FailingStore, Rig,
     map_model::{self, Op, Options},
@@ -244,4 +247,17 @@ fn no_allocation_io_callback_or_second_section_runs_under_the_hosts_lock() {
     });
     run_the_model(&pool, &spill);
     assert!(holder.lock().pages.len() < 100);
+
+    // An exchange starts its spills under the lock, and ends them outside it.
+    for strategy in [ExchangeStrategy::Full, ExchangeStrategy::Selective] {
+        let builder = Exchange::builder(&pool, &spill, 1).strategy(strategy);
+        let (mut writer, exchange) = builder.buffers(4).buffer_bytes(64).build().unwrap();
+        (0..20).for_each(|number| writer.write(0, &[number; 64]).unwrap());
+        writer.finish().unwrap();
+        let mut reader = exchange.reader(0).unwrap();
+        for number in 0..20 {
+            assert_eq!(*spillmap_std::read(&mut reader).unwrap().unwrap(), [number; 64]);
+        }
+        assert!(exchange.bytes_from_store() > 0);
+    }
 }
