@@ -42,7 +42,8 @@ pub(crate) fn equal(a: &[u8], b: &[u8]) -> bool {
     }
 }
 
-/// It assigns arrays, since the compiler would merge calls of `copy_from_slice` into one `memcpy`.
+/// Copies the first and the last `N` bytes. It assigns arrays, since the compiler would merge calls
+/// of `copy_from_slice` into one `memcpy`.
 #[inline(always)]
 fn copy_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     if let (Some(to), Some(from)) = (to.first_chunk_mut::<N>(), from.first_chunk()) {

@@ -75,7 +75,7 @@ struct Overflow {
     is_lent: bool,
 }
 
-// The rest is for the drain's account.
+// A map's handover pays for the drain's cell, and leaves 256 bytes for its account.
 const _: () = assert!(Operator::<Unread>::BYTES + 256 <= HANDOVER_BYTES);
 
 impl Drain {
@@ -183,7 +183,32 @@ impl Unread {
         }
     }
 
-    fn spill_last_pages(&mut self, bytes: usize) -> Result<()> {
+    /// Replaces what has been read with the next page, or else with the next spilled records.
+    fn lend(&mut self, lent: &mut Lent) -> Result<()> {
+        (lent.page, lent.offset, lent.used) = Default::default();
+        while let Some((page, used)) =
+            self.records.as_mut().and_then(|r| r.pages.take_page(self.next_page))
+        {
+            self.next_page += 1;
+            if used > 0 {
+                (lent.page, lent.used) = (page, used);
+                self.prepare_to_spill();
+                return Ok(());
+            }
+        }
+        self.records = None;
+        if let Some(overflow) = &mut self.overflow
+            && !overflow.lend(&mut lent.frames)?
+        {
+            self.overflow = None;
+        }
+        Ok(())
+    }
+}
+
+impl Spillable for Unread {
+    /// Spills the pages that will be read last, as one run.
+    fn give_up(&mut self, bytes: usize) -> Result<()> {
         let (Some(records), Some(overflow)) = (&mut self.records, self.overflow.as_deref_mut())
         else {
             return Ok(());
@@ -210,34 +235,6 @@ impl Unread {
             records.pages.truncate(kept);
         }
         Ok(())
-    }
-
-    /// Replaces what has been read with the next page, or else with the next spilled records.
-    fn lend(&mut self, lent: &mut Lent) -> Result<()> {
-        (lent.page, lent.offset, lent.used) = Default::default();
-        while let Some((page, used)) =
-            self.records.as_mut().and_then(|r| r.pages.take_page(self.next_page))
-        {
-            self.next_page += 1;
-            if used > 0 {
-                (lent.page, lent.used) = (page, used);
-                self.prepare_to_spill();
-                return Ok(());
-            }
-        }
-        self.records = None;
-        if let Some(overflow) = &mut self.overflow
-            && !overflow.lend(&mut lent.frames)?
-        {
-            self.overflow = None;
-        }
-        Ok(())
-    }
-}
-
-impl Spillable for Unread {
-    fn give_up(&mut self, bytes: usize) -> Result<()> {
-        self.spill_last_pages(bytes)
     }
 }
 

@@ -37,13 +37,13 @@ pub(crate) struct Run {
 pub(crate) struct ChainWriter {
     run: Run,
     sequence: u64,
-    /// Where the next block goes, as the last one has said.
+    /// Where the next block goes. The previous block's link already points there.
     position: u64,
     /// The end of the stretch that is set aside there.
     stretch_end: u64,
     /// The length of a whole block of the last write.
     last_typical: u64,
-    /// The length of its blocks together.
+    /// The stored length of all blocks of the run so far.
     stored_bytes: u64,
 }
 
@@ -166,7 +166,7 @@ pub(crate) struct ChainReader {
     /// What is left of the run: `first` is its next block.
     rest: Run,
     sequence: u64,
-    /// How much to read before the header has told the length.
+    /// How many bytes to read of the next block, whose length is known only from its header.
     guess: usize,
     has_more: bool,
     /// The length of the blocks that have been read, and where the store was last asked to fetch.
@@ -251,8 +251,8 @@ impl ChainReader {
     }
 }
 
-/// Reads the block at `position` to the coder's inbox, and returns its padded length. One read is
-/// enough if `guess`, the padded length of some block, is no less.
+/// Reads the block at `position` to the coder's inbox, and returns its padded length. It reads
+/// `guess` bytes first, which must be a valid padded length, and the rest only if the block is longer.
 pub(super) fn fetch(coder: &mut Coder, tape: &Tape, position: u64, guess: usize) -> Result<usize> {
     let read = tape.read(position, &mut coder.inbox()[..guess])?;
     let len = coder.claimed_len()?;

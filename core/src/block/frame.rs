@@ -30,7 +30,7 @@ impl<'a> Frame<'a> {
 
     /// The bytes of a buffer that holds a `block` of frames, and then one of `record` bytes.
     pub(crate) fn buffer_bytes(block: usize, record: usize) -> usize {
-        // A run's link to the run below it is a record too.
+        // A run's link to the run below it is a record too, of 80 bytes.
         block + Self::MAX_HEADER + record.max(80)
     }
 }

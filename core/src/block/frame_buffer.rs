@@ -9,6 +9,8 @@ use crate::{
     memory::{Page, Pool, Request},
 };
 
+/// Frames that are pushed at the end and popped from the front.
+///
 /// The last frame may be there only in part, while the block with its rest is still to be read.
 pub(crate) struct FrameBuffer<L> {
     page: Page,
@@ -39,8 +41,8 @@ impl<L: Layout> FrameBuffer<L> {
         self.page.grow(pool, bytes, request)
     }
 
-    /// Takes back the frames that were taken out of this place. If the empty queue that stood in for
-    /// them has been grown meanwhile, they move into that.
+    /// Puts back a queue that was moved out of `self`. If the empty queue that was left in its place
+    /// has since been grown larger, the frames are copied into that, so the capacity is kept.
     pub(crate) fn take_back(&mut self, taken: Self) {
         if self.capacity() > taken.capacity() {
             self.page[..taken.len()].copy_from_slice(taken.bytes());
@@ -156,7 +158,7 @@ impl<L: Layout> FrameBuffer<L> {
         verify(self.push(frame), "a record is too long")
     }
 
-    /// Appends the bytes that `fill` puts at the start of the free space.
+    /// As `append`, but first moves the frames to the start of the page, and `fill` may fail.
     pub(crate) fn extend<E>(
         &mut self,
         fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,

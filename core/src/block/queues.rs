@@ -32,7 +32,8 @@ pub(crate) struct Link {
 struct Queue {
     stream: u64,
     numbers: Range<u64>,
-    /// From the first block to the place of the next one appended, once the queue has a segment.
+    /// The position of the first block, and where the next appended one will go. `None` until the
+    /// queue has a segment.
     ends: Option<Link>,
     /// The generation that `ends` was set in. In a later one the queue has no segment.
     generation: u64,
@@ -49,7 +50,7 @@ pub(crate) struct Queues {
     generation: u64,
     /// The first of the abandoned queues that still have segments.
     abandoned: Option<usize>,
-    /// How much to read before a header has told the length.
+    /// How many bytes to read of the next block, whose length is known only from its header.
     guess: usize,
     /// The free list: the stream that its links are written as, its length, and its head.
     free_stream: u64,

@@ -48,7 +48,7 @@ impl RunWriter {
     }
 
     #[cold]
-    pub(crate) fn push_across_blocks<L: Layout>(
+    fn push_across_blocks<L: Layout>(
         &mut self,
         buffer: &mut [u8],
         frame: Frame<'_>,

@@ -96,7 +96,7 @@ impl Window {
         slot_bytes - self.codec.overhead()
     }
 
-    /// Adds a slot. It can be read, and another stream be written, only after a `flush`.
+    /// Adds a slot. Call `flush` before reading it, and before using this window for another stream.
     #[inline(never)]
     pub(crate) fn append(&mut self, slots: &mut Slots, payload: &[u8], link: u64) -> Result<()> {
         let slot = &mut self.page[self.filled..][..slots.slot_bytes];

@@ -62,8 +62,8 @@ impl Space {
         self.extents.iter().map(|extent| extent.used).sum()
     }
 
-    /// Gives a new tape its number, or says how many entries `larger` must have room for. The
-    /// table may change places with `larger`.
+    /// Gives a new tape its number, or says how many entries `larger` must have room for. If the
+    /// table moves into `larger`, its old memory is left there for the caller to free.
     pub(super) fn add_tape(&mut self, larger: &mut PoolVec<Extent>) -> Result<u64, usize> {
         let needed = self.extents.len().max(self.tapes * ENTRIES_PER_TAPE) + ENTRIES_PER_TAPE;
         if self.extents.capacity() < needed {

@@ -53,7 +53,8 @@ impl Tape {
         self.spill.new_stream()
     }
 
-    /// Sets aside `len` bytes, a multiple of the unit. The store is touched only by writes.
+    /// Sets aside `len` bytes, a multiple of the unit, and returns their position, a multiple of
+    /// `align`. Space in the store is taken only when they are written.
     pub(super) fn extend(&mut self, len: u64, align: u64) -> u64 {
         self.end = self.end.next_multiple_of(align) + len;
         self.end - len

@@ -27,8 +27,9 @@ struct Cell {
     is_recycled: bool,
     /// A bit for each consumer's id.
     consumed: [AtomicUsize; 256 / WORD_BITS],
-    /// Who awaits the end of the spill. Its starter has a place here, and so needs no memory.
+    /// The waker of the task that started the spill. It is inline, so starting one allocates nothing.
     waker: Guarded<Option<Waker>, PoolLock>,
+    /// The wakers of other tasks that await the end of the spill.
     other_wakers: Wakers,
 }
 

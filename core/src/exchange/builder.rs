@@ -20,7 +20,7 @@ const MAX_BUFFER_BYTES: usize = 16 << 20;
 const PART_OF_LIMIT: usize = 4;
 /// No buffer is shorter than this, unless the caller says so.
 const MIN_BUFFER_BYTES: usize = 256;
-/// What an exchange with the default sizes tries to start in.
+/// An exchange with the default sizes shrinks its first buffers until it starts in this many bytes.
 const SMALL_START_BYTES: usize = 128 << 10;
 
 impl Exchange {

@@ -78,7 +78,7 @@ pub(super) struct Delivered {
 pub(super) struct BufferIndex {
     pub(super) free: Boxed<FreeBuffers>,
     pub(super) policy: Policy,
-    /// Those of the small start, until `enlarge`.
+    /// The sizes in use, which are those of the small start until `enlarge`.
     pub(super) sizes: Sizes,
     subpartitions: PoolVec<Subpartition>,
     entries: Nodes<Entry>,
@@ -87,7 +87,8 @@ pub(super) struct BufferIndex {
     to_spill: Boxed<Ranking>,
     to_release: Boxed<Ranking>,
     readers: usize,
-    /// The first of the subpartitions whose stored buffers nobody can read, until the spiller knows.
+    /// The head of a list of subpartitions whose stored buffers nobody can read. The spiller takes
+    /// them off it, and frees their blocks.
     abandoned: Option<usize>,
     /// The entries of all subpartitions, by whether the store has them too.
     unspilled: usize,

@@ -18,8 +18,8 @@
 //!
 //! To *spill* a buffer is to copy it to the store, and to *release* it is to take it out of the
 //! index, so that its memory can be used again. [`strategy`] decides when, and a [`ranking`] from
-//! which subpartition. Unspilled and spilled buffers are
-//! in the [`index`], and spare and retired ones in the [`free`] lists.
+//! which subpartition. Unspilled and spilled buffers are in the [`index`], and spare and retired
+//! ones in the [`free`] lists.
 //!
 //! # How a buffer reaches a late reader
 //!

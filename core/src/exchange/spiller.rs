@@ -37,7 +37,8 @@ impl Spiller {
             self.index.with(|index| index.end_spill(id, &guard, link.position, stored))?;
         guard.stored();
         self.has_spilled = true;
-        // Its reader got it from memory during the write, and will ask for the block after it.
+        // If the reader got this buffer from memory during the write, it will ask for the next block.
+        // That must then be the head of the queue.
         if !is_wanted && is_head {
             self.queues.pop(subpartition, link)?;
         }
@@ -77,7 +78,8 @@ impl Spiller {
             let is_released = self.index.with(BufferIndex::release_spilled)?;
             return if is_released { Ok(true) } else { self.spill_one().map(|_| true) };
         }
-        // Another thread may take a buffer that a sweep finds, so it is the count that tells.
+        // Another thread may take a buffer that a sweep finds. So progress is judged by the count of
+        // recovered buffers, and not by whether one is spare now.
         for _ in 0..sweeps {
             self.index.with(|index| index.free.sweep())?;
         }
@@ -113,8 +115,8 @@ impl Spiller {
         Ok(())
     }
 
-    /// Frees a page whose buffers are all unused, if any, and gives its bytes. It is `None` when
-    /// only the reserve is left.
+    /// Frees a spare buffer's page, and returns its bytes. The outer `None` means that only the
+    /// reserve is left, and the inner one that no buffer is spare.
     #[inline(never)]
     fn free_page(&mut self) -> Result<Option<Option<usize>>> {
         let beyond_reserve = self.index.with(|index| {

@@ -18,7 +18,7 @@ struct Open {
 /// What decides when an exchange that started small takes its full sizes.
 struct SmallStart {
     buffer_bytes: usize,
-    /// The buffers opened so far, and how many may be before the next attempt.
+    /// The buffers opened so far, and how many may be opened before the next attempt to grow.
     opened: usize,
     allowed: usize,
 }
@@ -101,7 +101,7 @@ impl ExchangeWriter {
     /// The free part of a subpartition's buffer, which is at least `len` bytes. It is not zeroed.
     #[inline(always)]
     pub(crate) fn room(&mut self, subpartition: usize, len: usize) -> Result<&mut [u8]> {
-        self.state.index.check().map_err(|error| self.note(error))?;
+        self.state.index.check().map_err(|error| self.free_if_failed(error))?;
         self.state.sizes.check_subpartition(subpartition)?;
         if len
             > self.open[subpartition].as_ref().map_or(0, |open| open.buffer.capacity() - open.len)
@@ -131,7 +131,7 @@ impl ExchangeWriter {
             .index
             .check()
             .and_then(|()| self.publish(subpartition))
-            .map_err(|error| self.note(error))
+            .map_err(|error| self.free_if_failed(error))
     }
 
     /// Hands a subpartition's open buffer to the index, and does what the strategy then asks for.
@@ -156,9 +156,9 @@ impl ExchangeWriter {
         state.run_releases(releases)
     }
 
-    /// Passes an error on. If the exchange has failed, it first frees the open buffers.
+    /// Frees the open buffers if the exchange has failed, and returns `error`.
     #[cold]
-    fn note(&mut self, error: Error) -> Error {
+    fn free_if_failed(&mut self, error: Error) -> Error {
         if self.state.index.check().is_err() {
             self.open = PoolVec::default();
         }
@@ -182,15 +182,16 @@ impl ExchangeWriter {
         if len > max_bytes {
             return Err(Error::RecordTooLarge { bytes: len, max_bytes });
         }
-        // Before the flush, which the few small buffers would make spill.
-        self.grow_for(len).map_err(|error| self.note(error))?;
+        // Grow first: among the few small buffers, the flush would start a spill.
+        self.grow_for(len).map_err(|error| self.free_if_failed(error))?;
         self.flush(subpartition)?;
-        let buffer = self.state.take_buffer().map_err(|error| self.note(error))?;
+        let buffer = self.state.take_buffer().map_err(|error| self.free_if_failed(error))?;
         self.open[subpartition] = Some(Open { buffer, len: 0 });
         Ok(())
     }
 
-    /// Ends the small start if a write of `len` bytes needs that, or if this is no short job.
+    /// Ends the small start if a write of `len` bytes needs that, or if the writer has opened more
+    /// buffers than the small start allows.
     fn grow_for(&mut self, len: usize) -> Result<()> {
         let Some(small) = &mut self.small_start else { return Ok(()) };
         small.opened += 1;

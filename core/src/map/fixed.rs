@@ -263,7 +263,8 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
         has_room
     }
 
-    /// How many keys may be claimed now. They may pass the threshold a little, but never fill it.
+    /// How many keys may be claimed now. They may pass the threshold a little, but never fill the
+    /// table.
     #[inline(always)]
     pub(crate) fn claimable(&self) -> usize {
         if self.is_full() { 0 } else { self.view().len() / 16 }
@@ -319,7 +320,8 @@ impl<const KEY: usize, const VALUE: usize> FixedTable<KEY, VALUE> {
             self.move_to(doubled, hash);
             return Ok(());
         }
-        // Searches in a crowded table are long, which is worth it only to keep the sole table.
+        // If doubling is refused, the table goes on to a higher load. Searches are then long, so the
+        // highest load is only for a table that has no peers.
         let fullest = if self.peers == 1 { capacity * 13 / 16 } else { capacity / 8 * 5 };
         match Page::new(&self.pool, self.slots.len().saturating_mul(2), request) {
             Ok(doubled) => self.move_to(doubled, hash),

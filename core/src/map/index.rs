@@ -45,7 +45,7 @@ impl Bucket {
         positions(&array::from_fn(|slot| self.tag(slot)), tag)
     }
 
-    /// One load gets it, with the two bytes before it.
+    /// A slot's six-byte rest. It is loaded as one word, with the two bytes before it.
     #[inline(always)]
     fn rest(&self, slot: usize) -> u64 {
         u64::from_le_bytes(array_at(&self.0, RESTS_START - 2 + slot * REST_BYTES)) >> 16
@@ -93,7 +93,8 @@ impl ShortHash {
         Self((hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 34) as u32)
     }
 
-    /// Never 0. The bit that is set instead is above those that pick a bucket.
+    /// The tag, which is never 0, since that marks a free slot. The bit that replaces 0 is above
+    /// those that pick a bucket, so growth finds the same bucket from the stored tag.
     #[inline(always)]
     fn tag(self) -> u16 {
         let tag = (self.0 >> REST_BITS) as u16;
@@ -101,7 +102,7 @@ impl ShortHash {
     }
 }
 
-/// What a hash's own bucket says.
+/// The result of searching only the first bucket of a hash.
 pub(super) enum FirstProbe {
     /// The first slot with the hash's tag, and its address.
     Candidate(usize, Address),
@@ -131,7 +132,7 @@ impl Index {
         self.page.len()
     }
 
-    /// What reduces a hash to a bucket.
+    /// The mask that turns a hash into a bucket's number.
     #[inline(always)]
     fn mask(&self) -> usize {
         self.page.view::<Bucket>().len().wrapping_sub(1)

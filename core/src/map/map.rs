@@ -8,8 +8,8 @@ use crate::{
     memory::{Address, Request, Reservation},
 };
 
-/// What a map keeps charged for whoever takes it over, so that one which has filled its pool can
-/// still be emptied.
+/// The bytes that a map keeps reserved for the drain or sorter that takes it over. Without them, a
+/// map that has filled its pool could not be emptied.
 pub(crate) const HANDOVER_BYTES: usize = 1024;
 
 /// An append-only hash map from byte keys to byte values, in pages of a [`Pool`](crate::Pool).
@@ -117,7 +117,8 @@ impl<H> Map<H> {
         Entry { table: &mut self.table, key, place }
     }
 
-    /// It searches for itself: a call after the search would make all maps read the record twice.
+    /// Counts a lookup and its probes, with a search of its own. A call after the real search would
+    /// make the compiler load the record again, even in maps that count nothing.
     #[cold]
     #[inline(never)]
     fn count(&mut self, hash: u64, key: &[u8]) {

@@ -78,7 +78,8 @@ impl Table {
         Self::dense_with_pages(pool, first_page_bytes, slots, pool.page_size())
     }
 
-    /// As `dense`, for one of several tables, which would leave too much of the pool's pages unused.
+    /// As `dense`, with pages of `page_size`. Several tables with the pool's page size would each
+    /// leave much of a page unused.
     #[inline(never)]
     pub(crate) fn dense_with_pages(
         pool: &Pool,

@@ -16,7 +16,7 @@ pub(super) struct Account {
     pub(super) name: &'static str,
     /// Its place in the order of registration, from 1. It is 0 for one that has not registered.
     pub(super) id: AtomicUsize,
-    /// It changes only under the pool's lock, so that the accounts agree with the ledger.
+    /// The bytes charged. It changes only under the pool's lock, so that it agrees with the ledger.
     pub(super) used: AtomicUsize,
     pub(super) peak: AtomicUsize,
     /// The part of `used` that cannot be spilled.
@@ -30,7 +30,7 @@ pub(super) struct Account {
     pub(super) traffic: Mutex<Traffic>,
 }
 
-/// Whose an account is.
+/// The kind of holder that an account belongs to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     /// A holder that never spills, such as a plain map or a stream.

@@ -130,7 +130,8 @@ impl<T: MemoryConsumer + ?Sized> Cell<T> {
         Trigger { name, is_self: requester.is_some_and(|pool| self.belongs_to(pool)) }
     }
 
-    /// Counts a spill, and takes what it `freed` off the debt. One that frees nothing owes nothing.
+    /// Counts a spill, and takes what it `freed` off `owed`. A spill that frees nothing clears `owed`,
+    /// or the consumer would spill in vain at every lock.
     #[inline(never)]
     fn settle(&self, freed: usize) -> usize {
         self.pool.ledger(|ledger| {

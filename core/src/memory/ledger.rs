@@ -29,7 +29,8 @@ pub(super) struct Ledger {
 pub(super) struct Entry {
     older: Option<Link>,
     newer: Option<Link>,
-    /// [`Ledger::searches`] when it last freed nothing. No search that had begun asks it again.
+    /// The value of [`Ledger::searches`] when this consumer last freed nothing. Searches that had
+    /// begun by then do not ask it again.
     pub(super) found_empty_at: u64,
 }
 

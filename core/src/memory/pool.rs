@@ -27,6 +27,7 @@ pub(super) struct Root {
     pub(super) options: Options,
     pub(super) allocator: AnyAllocator,
     pub(super) backend: Shared<dyn Backend>,
+    /// See [`Pool::secrecy`].
     pub(super) secrecy: AtomicIsize,
     pub(super) wait: Shared<dyn Fn(u32) + Send + Sync>,
     pub(super) peak: AtomicUsize,

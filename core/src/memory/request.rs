@@ -10,11 +10,11 @@ use crate::error::{Error, Result};
 
 /// How often a request runs the allocator again, after it has refused and consumers have spilled.
 const RETRIES: u32 = 3;
-/// The pauses of a consumer's request for a victim to end its current call.
+/// How often a consumer's request pauses for a victim to end its current call.
 const BRIEF_PAUSES: u16 = if cfg!(loom) { 1 } else { 32 };
 /// The same for a requester that cannot spill in place of waiting.
 const PATIENT_PAUSES: u16 = if cfg!(loom) { 2 } else { 256 };
-/// The pauses for a victim to end its spill for another task.
+/// How often any request pauses for a victim to end its spill for another task.
 const SPILL_PAUSES: u16 = if cfg!(loom) { 3 } else { 2048 };
 
 /// How hard a request for memory tries.
@@ -73,7 +73,7 @@ impl Pool {
         used.flatten().ok_or_else(|| self.refuse(bytes, request))
     }
 
-    /// The whole of a request that fits: one section, whose cost no number of consumers changes.
+    /// Charges `bytes` if they are free. It takes the lock once, and does not walk the consumers.
     #[inline(never)]
     fn charge_if_free(&self, bytes: usize) -> Option<usize> {
         // An operator that is giving up memory gets none, so that a reclaim only frees.
@@ -128,7 +128,8 @@ impl<'a> Claim<'a> {
         Self { search, bytes, request, earlier: None, pauses: 0, most_pauses }
     }
 
-    /// Each turn frees memory, passes over a consumer for good, or uses up a pause or a miss.
+    /// Has consumers spill until the request is charged, or cannot be. The loop ends, since each turn
+    /// frees memory, rules a consumer out, or uses up one of a bounded number of pauses or misses.
     #[inline(always)] // One frame fewer between a request and a spill.
     fn make_room(&mut self) -> Option<usize> {
         loop {

@@ -1,4 +1,4 @@
-//! Who gives way. A search looks at the ledger and says what to do next; it spills nobody itself.
+//! The choice of a victim. A search reads the ledger and says what to do next, and spills nothing.
 
 use super::{Pool, Request, account::Kind, consumer::Link, ledger::Ledger, sync::Ordering};
 
@@ -24,6 +24,7 @@ pub(super) enum Choice {
     Nobody,
 }
 
+/// Why the consumers that hold the memory cannot be asked now.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Busy {
     /// One of them is spilling for another task.
@@ -139,7 +140,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The consumers that have memory to give. A requester that is locked learns from a refusal.
+    /// The consumers that have memory to give. A requester that is locked is not one of them: its
+    /// request is refused, and its owner then spills.
     fn candidates(&self, ledger: &Ledger) -> impl Iterator<Item = Link> {
         ledger.consumers().filter(|cell| match cell.belongs_to(self.requester) {
             _ if cell.pool.spillable() == 0 => false,

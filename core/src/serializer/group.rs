@@ -50,7 +50,7 @@ struct StreamState {
     contents: Contents,
     max_value_bytes: usize,
     failure: Result<()>,
-    /// Made with the rest, in one request, and then moved out.
+    /// The group's page. It is allocated from the same prepayment, and then moved to [`Groups`].
     first_page: Page,
 }
 
@@ -366,7 +366,7 @@ impl<S: Source> GroupReader<S> {
     }
 }
 
-/// The error of a sink's call that cannot be repeated, and so must not ask for that.
+/// Replaces `WouldBlock` from a sink's call that cannot be repeated, since it would invite a retry.
 fn final_error(error: Error) -> Error {
     let expected = "ready for the bytes that it has reserved";
     if error == Error::WouldBlock { Error::BadOption { option: "sink", expected } } else { error }
