@@ -31,7 +31,7 @@ pub(super) fn folded<const STATE: usize>(
 ) -> Result<[u8; STATE]> {
     let mut bytes = earlier.unwrap_or([0; STATE]);
     let mut state = State::fixed(&mut bytes, if earlier.is_some() { STATE } else { 0 });
-    match (earlier, frame.is_state) {
+    match (earlier, frame.is_flagged) {
         (Some(_), true) => combiner.merge(&mut state, frame.value),
         (Some(_), false) => combiner.update(&mut state, frame.value),
         (None, true) => state.set(frame.value),

@@ -102,11 +102,12 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, const KEY: usize, const STATE: 
     ) -> Result<(), Failure> {
         while *applied < count {
             let (start, end) = (*applied, count.min(*applied + self.start_stretch()?));
-            *applied =
-                self.fold_usual_rows(start..end, row, |(combiner, frame)| match frame.is_state {
+            *applied = self.fold_usual_rows(start..end, row, |(combiner, frame)| {
+                match frame.is_flagged {
                     true => combiner.check_state(frame.value).is_ok(),
                     false => folded::<STATE>(combiner, None, frame).is_ok(),
-                })?;
+                }
+            })?;
             self.intake.rows += *applied - start;
             if *applied < end {
                 self.push(row(*applied))?;

@@ -95,7 +95,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     fn short_state_len(&self, frame: Frame<'_>) -> Option<usize> {
         let mut room = [0; SHORT_STATE_BYTES];
         let mut state = State::new(&mut room);
-        let is_good = !frame.is_state
+        let is_good = !frame.is_flagged
             && frame.value.len() <= SHORT_STATE_BYTES
             && self.combiner.init(&mut state, frame.value).is_ok()
             && !state.was_cramped()
@@ -105,7 +105,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
 
     #[inline(always)]
     fn checked_state_len(&mut self, frame: Frame<'_>) -> Result<usize> {
-        let len = match frame.is_state {
+        let len = match frame.is_flagged {
             true => self.combiner.check_state(frame.value).map(|()| frame.value.len())?,
             false => self.first_state(frame)?,
         };
@@ -117,7 +117,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     #[cfg_attr(not(small_code), inline(always))]
     pub(super) fn first_state(&mut self, frame: Frame<'_>) -> Result<usize> {
         let mut state = State::in_scratch(&mut self.storage.scratch, frame.key.len(), 0);
-        match frame.is_state {
+        match frame.is_flagged {
             true => state.set(frame.value)?,
             false => self.combiner.init(&mut state, frame.value)?,
         }

@@ -23,7 +23,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         self.adapt_to_load(self.storage.sort.load());
         let Storage { reader, sort, scratch, partitions, sizing, .. } = &mut *self.storage;
         while let Some((mut row, end)) = reader.frames().at(0) {
-            if L::WIDTHS.is_none() && !row.is_state {
+            if L::WIDTHS.is_none() && !row.is_flagged {
                 check_record(row.key, row.value, sizing.record)?;
                 let mut state = State::in_scratch(scratch, row.key.len(), 0);
                 self.combiner.init(&mut state, row.value)?;

@@ -41,7 +41,7 @@ fn fold(
     frame: Frame<'_>,
 ) -> Result<Action, Failure> {
     let before = state.len();
-    let folded = match frame.is_state {
+    let folded = match frame.is_flagged {
         true => combiner.merge(&mut state, frame.value),
         false => combiner.update(&mut state, frame.value),
     };

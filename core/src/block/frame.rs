@@ -4,8 +4,10 @@
 pub(crate) struct Frame<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) value: &'a [u8],
-    /// Whether the value stands for several rows that have been combined.
-    pub(crate) is_state: bool,
+    /// One bit that is stored with the row, and means what the operator likes: that the value is a
+    /// combined state, that the row has matched, or that the key is removed. Only a
+    /// [`FlagLayout`](super::FlagLayout) stores it.
+    pub(crate) is_flagged: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -14,12 +16,13 @@ impl<'a> Frame<'a> {
 
     #[inline]
     pub(crate) fn new(key: &'a [u8], value: &'a [u8]) -> Self {
-        Self { key, value, is_state: false }
+        Self { key, value, is_flagged: false }
     }
 
+    /// A row whose value stands for several rows that have been combined. It is flagged.
     #[inline]
     pub(crate) fn state(key: &'a [u8], state: &'a [u8]) -> Self {
-        Self { key, value: state, is_state: true }
+        Self { key, value: state, is_flagged: true }
     }
 
     /// The bytes of the key and the value.

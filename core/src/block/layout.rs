@@ -33,7 +33,7 @@ pub(crate) trait Layout: Send + Sync + 'static {
 
 /// The default row layout: keys and values of any length.
 // A short frame starts with the key's length, below 255, and a byte of twice the value's length
-// plus `is_state`. A long one starts with 255, `is_state`, and both lengths as 32 bits.
+// plus `is_flagged`. A long one starts with 255, `is_flagged`, and both lengths as 32 bits.
 #[derive(Clone, Copy, Debug)]
 pub struct Variable;
 
@@ -44,13 +44,13 @@ impl Layout for Variable {
     const WIDTHS: Option<(usize, usize)> = None;
 
     #[inline]
-    fn header(Frame { key, value, is_state }: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize) {
-        let (mut header, is_state) = ([0; Frame::MAX_HEADER], u8::from(is_state));
+    fn header(Frame { key, value, is_flagged }: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize) {
+        let (mut header, is_flagged) = ([0; Frame::MAX_HEADER], u8::from(is_flagged));
         if (key.len() < usize::from(LONG)) & (value.len() < 128) {
-            header[..2].copy_from_slice(&[key.len() as u8, (value.len() as u8) << 1 | is_state]);
+            header[..2].copy_from_slice(&[key.len() as u8, (value.len() as u8) << 1 | is_flagged]);
             return (header, SHORT_HEADER);
         }
-        header[..2].copy_from_slice(&[LONG, is_state]);
+        header[..2].copy_from_slice(&[LONG, is_flagged]);
         header[2..6].copy_from_slice(&(key.len() as u32).to_le_bytes());
         header[6..].copy_from_slice(&(value.len() as u32).to_le_bytes());
         (header, Frame::MAX_HEADER)
@@ -81,7 +81,7 @@ impl Layout for Variable {
         }
         let (key, rest) = rest.split_at_checked(key_len)?;
         let (value, rest) = rest.split_at_checked(value_len)?;
-        Some((Frame { key, value, is_state: second & 1 == 1 }, rest))
+        Some((Frame { key, value, is_flagged: second & 1 == 1 }, rest))
     }
 
     #[inline(always)]
@@ -140,7 +140,7 @@ impl<const KEY: usize, const VALUE: usize> Layout for Fixed<KEY, VALUE> {
     }
 }
 
-/// A layout whose frames keep [`Frame::is_state`].
+/// A layout whose frames keep [`Frame::is_flagged`].
 pub(crate) trait FlagLayout: Layout {
     /// Sets it in the frame at the start of `bytes`.
     fn set_flag(bytes: &mut [u8]);
@@ -164,20 +164,23 @@ impl<const KEY: usize, const VALUE: usize> Layout for Flagged<KEY, VALUE> {
 
     #[inline]
     fn header(frame: Frame<'_>) -> ([u8; Frame::MAX_HEADER], usize) {
-        ([u8::from(frame.is_state); Frame::MAX_HEADER], 1)
+        ([u8::from(frame.is_flagged); Frame::MAX_HEADER], 1)
     }
 
     #[inline(always)]
     fn write(frame: Frame<'_>, room: &mut [u8]) -> Option<usize> {
         let (flag, room) = room.get_mut(..Self::BYTES)?.split_first_mut()?;
-        *flag = u8::from(frame.is_state);
+        *flag = u8::from(frame.is_flagged);
         Fixed::<KEY, VALUE>::write(frame, room).map(|_| Self::BYTES)
     }
 
     #[inline(always)]
     fn read(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])> {
         let (row, rest) = bytes.split_at_checked(Self::BYTES)?;
-        Some((Frame { key: &row[1..][..KEY], value: &row[1 + KEY..], is_state: row[0] != 0 }, rest))
+        Some((
+            Frame { key: &row[1..][..KEY], value: &row[1 + KEY..], is_flagged: row[0] != 0 },
+            rest,
+        ))
     }
 
     #[inline(always)]

@@ -100,7 +100,7 @@ impl Answers<Variable> for FrameAnswers {
         is_matched: bool,
     ) -> bool {
         let key = (entry.offset << 1 | u32::from(build.is_some())).to_ne_bytes();
-        let answer = Frame { key: &key, value: build.unwrap_or_default(), is_state: is_matched };
+        let answer = Frame { key: &key, value: build.unwrap_or_default(), is_flagged: is_matched };
         lent.len() < STEP_BYTES && lent.push(answer)
     }
 
@@ -113,6 +113,6 @@ impl Answers<Variable> for FrameAnswers {
         let answer = lent.pop()?;
         let key = u32::from_ne_bytes(array_at(answer.key, 0));
         let build = (key & 1 == 1).then_some(answer.value);
-        Some(Row::of_probe(rows.at(key as usize >> 1)?.0, build, answer.is_state))
+        Some(Row::of_probe(rows.at(key as usize >> 1)?.0, build, answer.is_flagged))
     }
 }

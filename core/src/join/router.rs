@@ -157,7 +157,7 @@ impl Router {
             let Some((row, after)) = L::read(rest) else { break };
             let (hash, offset) = (hasher.hash(row.key), (bytes - rest.len()) as u32);
             let shard = if shards == 1 { 0 } else { first_level_partition(hash, shards) as u16 };
-            *entry = Entry { hash, offset, shard, is_matched: false, is_settled: row.is_state };
+            *entry = Entry { hash, offset, shard, is_matched: false, is_settled: row.is_flagged };
             (rest, len) = (after, len + 1);
         }
         (self.resident.left, self.routed_bytes) = (0..len, bytes - rest.len());

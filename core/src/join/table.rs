@@ -139,8 +139,8 @@ impl RowTable {
     ) -> Result<()> {
         let marks = Some(&self.marks).filter(|marks| !marks.is_empty());
         self.table.drain_from(Address::default(), |place, key, value| {
-            let is_state = marks.is_some_and(|marks| marks.get(place));
-            writer.push(hash(key), Frame { key, value, is_state })
+            let is_flagged = marks.is_some_and(|marks| marks.get(place));
+            writer.push(hash(key), Frame { key, value, is_flagged })
         })?;
         self.marks.free();
         Ok(())
@@ -210,7 +210,7 @@ impl BuildTable<Variable> for RowTable {
             marks.push(
                 records.pages.page_number(address),
                 records.get(address).size(),
-                row.is_state,
+                row.is_flagged,
             );
         }
         // The processor does not foresee the ends of so many tables' pages.

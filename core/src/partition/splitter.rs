@@ -147,7 +147,7 @@ impl<L: Layout> Splitter<L> {
             partition,
             frame.key,
             frame.value,
-            frame.is_state,
+            frame.is_flagged,
             output.coder,
             output.tape,
         )
@@ -160,11 +160,11 @@ impl<L: Layout> Splitter<L> {
         partition: usize,
         key: &[u8],
         value: &[u8],
-        is_state: bool,
+        is_flagged: bool,
         coder: &mut Coder,
         tape: &mut Tape,
     ) -> Result<usize> {
-        let (frame, output) = (Frame { key, value, is_state }, &mut Output { coder, tape });
+        let (frame, output) = (Frame { key, value, is_flagged }, &mut Output { coder, tape });
         match self.pause.checked_sub(1) {
             Some(left) => self.pause = left,
             None => self.widen(output.coder),

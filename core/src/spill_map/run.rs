@@ -42,13 +42,13 @@ pub(super) fn part_of(rank: u64, parts: u64) -> u64 {
 /// The frame that says that `key` has been removed.
 #[inline(always)]
 pub(super) fn removal(key: &[u8]) -> Frame<'_> {
-    Frame::state(key, &[])
+    Frame { key, value: &[], is_flagged: true }
 }
 
 /// The value of a frame, or `None` if it is a removal.
 #[inline(always)]
 pub(super) fn value_of(frame: Frame<'_>) -> Option<&[u8]> {
-    (!frame.is_state).then_some(frame.value)
+    (!frame.is_flagged).then_some(frame.value)
 }
 
 /// The sizes of some frames.

@@ -166,7 +166,7 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
     #[inline(never)]
     fn flush_and_set(&mut self, hash: u64, frame: Frame<'_>) -> Result<()> {
         self.flush()?;
-        let is_set = match frame.is_state {
+        let is_set = match frame.is_flagged {
             true => self.removed.set(hash, frame.key, REMOVED, &self.hasher),
             false => self.entries.set(hash, frame.key, frame.value, &self.hasher),
         };
