@@ -4,6 +4,7 @@ mod failures;
 mod queries;
 mod random;
 mod rule;
+mod store;
 mod tables;
 mod types;
 
