@@ -15,7 +15,7 @@ use datafusion_sqllogictest::{
     DataFusion, TestContext, df_value_validator, setup_scratch_dir, value_normalizer,
 };
 use indicatif::ProgressBar;
-use spillmap_datafusion::{SpillmapRule, spilled_bytes};
+use spillmap_datafusion::SpillmapRule;
 use sqllogictest::{
     AsyncDB, DBOutput, Record, Runner, TestError, TestErrorKind, strict_column_validator,
 };
@@ -99,7 +99,6 @@ pub async fn run_file(
         plans.0.lock().unwrap().clear();
         let result = runner.run_async(record).await;
         let plans = mem::take(&mut *plans.0.lock().unwrap());
-        let is_ours = |node: &Arc<dyn ExecutionPlan>| Ok(node.name().starts_with("Spillmap"));
         let verdict = match result {
             Ok(_) => Verdict::Passed,
             Err(error) if rule.is_some() && is_reordered(&error, connect()).await => {
@@ -109,11 +108,23 @@ pub async fn run_file(
         };
         outcomes.push(Outcome {
             verdict,
-            used_our_nodes: plans.iter().any(|plan| plan.exists(is_ours).unwrap()),
-            spilled: plans.iter().any(|plan| spilled_bytes(&**plan) > 0),
+            used_our_nodes: any_of_our_nodes(&plans, |_| true),
+            spilled: any_of_our_nodes(&plans, |node| {
+                node.metrics().and_then(|metrics| metrics.spilled_bytes()) > Some(0)
+            }),
         });
     }
     Ok(outcomes)
+}
+
+/// Whether `test` is true of one of spillmap's nodes in `plans`.
+fn any_of_our_nodes(
+    plans: &[Arc<dyn ExecutionPlan>],
+    test: fn(&dyn ExecutionPlan) -> bool,
+) -> bool {
+    let is_found =
+        |node: &Arc<dyn ExecutionPlan>| Ok(node.name().starts_with("Spillmap") && test(&**node));
+    plans.iter().any(|plan| plan.exists(is_found).unwrap())
 }
 
 /// Whether the answer is one that SQL allows as well as the expected one.

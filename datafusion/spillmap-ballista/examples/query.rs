@@ -22,7 +22,7 @@ use datafusion::{
     prelude::{SessionConfig, SessionContext},
 };
 use datafusion_proto::protobuf::LogicalPlanNode;
-use spillmap_datafusion::SPILLED_BYTES_METRIC;
+use script::SPILLED_BYTES_METRIC;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

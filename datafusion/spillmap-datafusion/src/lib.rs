@@ -45,5 +45,4 @@ mod rows;
 mod rule;
 mod sort;
 
-pub use resources::{SPILLED_BYTES_METRIC, spilled_bytes};
 pub use rule::{SessionStateBuilderExt, SpillmapRule};

@@ -75,7 +75,9 @@ impl SpillmapRule {
         Self { sorts: replace, ..self }
     }
 
-    /// For tests on small tables: every node spills all its rows after each batch of its input.
+    /// Makes every node spill all its rows after each batch of its input, so that tests can spill
+    /// small tables. It is not part of the stable API.
+    #[doc(hidden)]
     pub fn always_spill(self, always_spill: bool) -> Self {
         Self { always_spill, ..self }
     }

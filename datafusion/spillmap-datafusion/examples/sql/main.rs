@@ -12,9 +12,10 @@ use clap::Parser;
 use datafusion::{
     error::Result,
     execution::{SessionStateBuilder, memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder},
+    physical_plan::ExecutionPlan,
     prelude::{SessionConfig, SessionContext},
 };
-use spillmap_datafusion::{SessionStateBuilderExt, spilled_bytes};
+use spillmap_datafusion::SessionStateBuilderExt;
 
 /// The allocator that DataFusion recommends.
 #[global_allocator]
@@ -74,9 +75,16 @@ fn run(arguments: Arguments) -> Result<()> {
         script::register_tables(&context, &arguments.folder).await?;
         let start = Instant::now();
         let plans = script::run(&context, &arguments.query_file).await?;
-        let spilled: usize = plans.iter().map(|plan| spilled_bytes(&**plan)).sum();
+        let spilled: usize = plans.iter().map(spilled_bytes).sum();
         eprintln!("seconds={:.3} spilled={spilled}", start.elapsed().as_secs_f64());
         Ok(())
     });
     runtime.block_on(query).expect("the query has panicked")
+}
+
+/// The bytes that spillmap's nodes in `plan` have written to disk.
+fn spilled_bytes(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let own = plan.metrics().and_then(|metrics| metrics.sum_by_name(script::SPILLED_BYTES_METRIC));
+    let below: usize = plan.children().into_iter().map(spilled_bytes).sum();
+    own.map_or(0, |bytes| bytes.as_usize()) + below
 }

@@ -17,6 +17,9 @@ use datafusion::{
 };
 use futures::TryStreamExt;
 
+/// The metric in which spillmap's nodes, and no others, count the bytes that they write to disk.
+pub const SPILLED_BYTES_METRIC: &str = "spillmap_bytes";
+
 /// Adds the path to an error's message.
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display()))

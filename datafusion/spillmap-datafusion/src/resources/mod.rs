@@ -20,26 +20,17 @@ use std::sync::Arc;
 use datafusion::{
     error::{DataFusionError, Result},
     execution::TaskContext,
-    physical_plan::{
-        ExecutionPlan,
-        metrics::{BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, Time},
+    physical_plan::metrics::{
+        BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, Time,
     },
 };
 pub(crate) use memory::{Charge, Memory};
 use spillmap::{Error, Pool, Spill};
 use store::{SpillCounts, TempStore};
 
-/// The name of a count that only this crate's nodes have: the bytes that they wrote to disk.
-///
-/// They report the same figure as `spilled_bytes`, which stock nodes use too.
-pub const SPILLED_BYTES_METRIC: &str = "spillmap_bytes";
-
-/// The bytes that this crate's nodes in `plan` have written to disk so far.
-pub fn spilled_bytes(plan: &dyn ExecutionPlan) -> usize {
-    let own = plan.metrics().and_then(|metrics| metrics.sum_by_name(SPILLED_BYTES_METRIC));
-    let below: usize = plan.children().into_iter().map(|child| spilled_bytes(&**child)).sum();
-    own.map_or(0, |bytes| bytes.as_usize()) + below
-}
+/// A second name for the `spilled_bytes` of our nodes. A cluster reports their metrics under the
+/// stock nodes' names, where only this tells our spills from DataFusion's.
+const SPILLED_BYTES_METRIC: &str = "spillmap_bytes";
 
 /// One partition of one node.
 #[derive(Clone)]

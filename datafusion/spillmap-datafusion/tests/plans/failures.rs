@@ -13,7 +13,7 @@ use datafusion::{
     prelude::{SessionConfig, SessionContext},
 };
 use futures::{StreamExt, poll};
-use spillmap_datafusion::{SpillmapRule, spilled_bytes};
+use spillmap_datafusion::SpillmapRule;
 use tempfile::TempDir;
 
 use crate::{our_nodes, plan, session};
@@ -98,7 +98,7 @@ async fn a_query_yields_and_can_be_cancelled_while_it_spills() {
     for (_, sql) in QUERIES {
         let plan = plan(&rig.session, sql).await;
         let mut stream = plan.execute(0, rig.session.task_ctx()).unwrap();
-        while spilled_bytes(&*plan) == 0 {
+        while !our_nodes(&plan).iter().any(|(_, has_spilled)| *has_spilled) {
             assert!(matches!(poll!(stream.next()), Poll::Pending), "{sql}");
             tokio::task::yield_now().await;
         }
