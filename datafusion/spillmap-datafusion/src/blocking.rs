@@ -22,44 +22,11 @@ use spillmap::{Error, Step};
 use crate::{
     node::Batches,
     resources::{Task, Workspace},
-    rows::Rows,
+    rows::Records,
 };
 
 /// The work that a source does before the task yields.
 const STEP_BYTES: usize = 256 << 10;
-
-/// Keys, and a value for each.
-pub(crate) struct Records {
-    pub(crate) keys: Rows,
-    pub(crate) values: Rows,
-}
-
-impl Records {
-    /// No records yet. `widths` are those of a key and a value, if they are fixed.
-    pub(crate) fn new(widths: Option<(usize, usize)>) -> Self {
-        let (key, value) = widths.unzip();
-        Self { keys: Rows::new(key), values: Rows::new(value) }
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.keys.iter().zip(self.values.iter())
-    }
-
-    #[inline]
-    pub(crate) fn push(&mut self, (key, value): (&[u8], &[u8])) {
-        self.keys.push(key);
-        self.values.push(value);
-    }
-
-    fn bytes(&self) -> usize {
-        self.keys.bytes().len() + self.values.bytes().len()
-    }
-
-    fn clear(&mut self) {
-        self.keys.clear();
-        self.values.clear();
-    }
-}
 
 /// How a node's rows become records, and which operator takes them.
 pub(crate) trait Format: Send + Sync + 'static {

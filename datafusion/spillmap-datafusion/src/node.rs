@@ -88,7 +88,7 @@ impl<O: Operator> ExecutionPlan for Node<O> {
         let stock = stock.ok_or_else(|| internal_datafusion_err!("{} lost its node", O::NAME))?;
         let batch_rows = context.session_config().batch_size();
         let task = Task::new(O::NAME, partition, context, &self.metrics, self.always_spill)?;
-        let baseline = task.baseline().clone();
+        let baseline = task.baseline.clone();
         let mut batches = self.operator.execute(stock, task)?.fuse();
         let recorded = futures::stream::poll_fn(move |context| {
             baseline.record_poll(batches.poll_next_unpin(context))

@@ -7,7 +7,7 @@ use std::{sync::Arc, task::Waker};
 
 use datafusion::{
     arrow::{
-        array::{RecordBatch, RecordBatchOptions},
+        array::RecordBatch,
         datatypes::{DataType, SchemaRef},
         row::{RowConverter, SortField},
     },
@@ -19,10 +19,10 @@ use datafusion::{
 use spillmap::{Error, Sorted, Sorter, Step};
 
 use crate::{
-    blocking::{self, Format, Records, Sink, Source},
+    blocking::{self, Format, Sink, Source},
     node::{Batches, Operator},
     resources::{Task, Workspace},
-    rows::RowCodec,
+    rows::{Records, RowCodec, new_batch},
 };
 
 pub(crate) struct Sort(Arc<SortFormat>);
@@ -73,8 +73,7 @@ impl SortFormat {
                 }
             }
         }
-        let fields = in_value(schema.fields(), &key_of_column);
-        let values = RowCodec::new(fields.map(|field| (field.data_type(), field.is_nullable())))?;
+        let values = RowCodec::of_fields(in_value(schema.fields(), &key_of_column))?;
         let options = stock.expr().iter().map(|by| by.options);
         let keys =
             types.into_iter().zip(options).map(|(of, by)| SortField::new_with_options(of, by));
@@ -118,9 +117,7 @@ impl Format for SortFormat {
             Some(key) => Some(Arc::clone(&keys[*key])),
             None => values.next(),
         });
-        // A batch may have rows but no columns.
-        let rows = RecordBatchOptions::new().with_row_count(Some(records.keys.len()));
-        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns.collect(), &rows)?)
+        new_batch(&self.schema, columns.collect(), records.keys.len())
     }
 
     fn max_rows(&self) -> usize {

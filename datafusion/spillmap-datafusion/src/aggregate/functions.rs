@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::{
     arrow::{
         array::{ArrayRef, RecordBatch},
-        datatypes::{Field, FieldRef},
+        datatypes::FieldRef,
     },
     common::cast::as_boolean_array,
     error::Result,
@@ -59,8 +59,8 @@ impl Function {
     }
 
     /// The function's state columns, and how each is merged.
-    pub(super) fn state_columns(&self) -> impl Iterator<Item = (&Field, Merge)> {
-        self.state_fields.iter().map(|field| (&**field, self.merge))
+    pub(super) fn state_columns(&self) -> impl Iterator<Item = (&FieldRef, Merge)> {
+        self.state_fields.iter().map(|field| (field, self.merge))
     }
 
     /// The state columns in which each row of `batch` is a group of its own.

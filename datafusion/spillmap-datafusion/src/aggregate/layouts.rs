@@ -6,9 +6,10 @@ use spillmap::{Aggregator, DefaultHasher, Error, Fixed, Groups, Step};
 
 use super::{Aggregate, states::MergeStates};
 use crate::{
-    blocking::{Records, Sink, Source},
+    blocking::{Sink, Source},
     node::Operator,
     resources::Workspace,
+    rows::{Records, Widths},
 };
 
 /// Makes an aggregator for keys and states of these `widths`, if both are fixed.
@@ -18,7 +19,7 @@ use crate::{
 pub(super) fn open(
     workspace: &Workspace,
     combiner: MergeStates,
-    widths: Option<(usize, usize)>,
+    widths: Widths,
 ) -> Result<(Box<dyn Sink>, Records), Error> {
     let builder = Aggregator::builder(workspace.pool(), workspace.spill(), combiner);
     let builder = builder.name(Aggregate::NAME);

@@ -27,10 +27,10 @@ use spillmap::Error;
 use states::MergeStates;
 
 use crate::{
-    blocking::{self, Format, Records, Sink},
+    blocking::{self, Format, Sink},
     node::{Batches, Operator},
     resources::{Task, Workspace},
-    rows::RowCodec,
+    rows::{Records, RowCodec},
 };
 
 pub(crate) struct Aggregate(Arc<GroupFormat>);
@@ -82,12 +82,9 @@ impl GroupFormat {
         let functions: Vec<_> = functions.collect::<Option<_>>()?;
 
         let (schema, expressions) = (stock.schema(), stock.group_expr().input_exprs());
-        let key_fields = schema.fields().iter().take(expressions.len());
-        let keys =
-            RowCodec::new(key_fields.map(|key| (key.data_type(), key.is_nullable()))).ok()?;
+        let keys = RowCodec::of_fields(schema.fields().iter().take(expressions.len())).ok()?;
         let columns = || functions.iter().flat_map(Function::state_columns);
-        let states = columns().map(|(field, _)| (field.data_type(), field.is_nullable()));
-        let states = RowCodec::new(states).ok()?;
+        let states = RowCodec::of_fields(columns().map(|(field, _)| field)).ok()?;
         let combiner = MergeStates::new(&states, columns())?;
         Some(Self { schema, expressions, functions, takes_states, keys, states, combiner })
     }

@@ -5,7 +5,7 @@
 
 use datafusion::arrow::{
     array::ArrowNativeTypeOp,
-    datatypes::{ArrowPrimitiveType, DataType, Field, Float16Type, i256},
+    datatypes::{ArrowPrimitiveType, DataType, FieldRef, Float16Type, i256},
 };
 use spillmap::combine::{CombineError, Combiner, State};
 
@@ -40,7 +40,7 @@ impl MergeStates {
     /// The combiner of the `columns` that `codec` encodes, if they are all numbers.
     pub(super) fn new<'a>(
         codec: &RowCodec,
-        columns: impl Iterator<Item = (&'a Field, Merge)>,
+        columns: impl Iterator<Item = (&'a FieldRef, Merge)>,
     ) -> Option<Self> {
         let slots = columns.zip(codec.places()).map(|((field, merge), (offset, null_bit))| {
             let (null_byte, null_mask) = null_bit.map_or((0, 0), |bit| (bit / 8, 1 << (bit % 8)));

@@ -28,7 +28,7 @@ use datafusion::{
 };
 use spillmap::JoinKind;
 
-use crate::rows::{RowCodec, Rows};
+use crate::rows::{Records, RowCodec, Widths};
 
 /// The positions of the two sides in arrays.
 pub(super) const BUILD: usize = 0;
@@ -188,7 +188,7 @@ impl Encoding {
     }
 
     /// The bytes of a key and of the wider side's value, if those are fixed.
-    pub(super) fn widths(&self) -> Option<(usize, usize)> {
+    pub(super) fn widths(&self) -> Widths {
         let [build, probe] = &self.sides;
         Some((build.key_codec.width()?, build.value_codec.width()?.max(probe.value_codec.width()?)))
     }
@@ -204,17 +204,15 @@ fn place(columns: &mut Vec<usize>, column: usize) -> usize {
 
 /// Encodes one side's batches, and holds the rows of the last.
 pub(super) struct Encoder {
-    pub(super) keys: Rows,
-    pub(super) values: Rows,
+    pub(super) records: Records,
     /// The rows so far, with those that were left out.
     pub(super) rows_seen: u64,
     pub(super) has_seen_null_key: bool,
 }
 
 impl Encoder {
-    pub(super) fn new(widths: Option<(usize, usize)>) -> Self {
-        let (keys, values) = (Rows::new(widths.unzip().0), Rows::new(widths.unzip().1));
-        Self { keys, values, rows_seen: 0, has_seen_null_key: false }
+    pub(super) fn new(widths: Widths) -> Self {
+        Self { records: Records::new(widths), rows_seen: 0, has_seen_null_key: false }
     }
 
     pub(super) fn encode(&mut self, side: &Side, batch: &RecordBatch) -> Result<()> {
@@ -248,7 +246,7 @@ impl Encoder {
             }
             len = kept.count();
         }
-        side.key_codec.encode(&keys, len, &mut self.keys)?;
-        side.value_codec.encode(&values, len, &mut self.values)
+        side.key_codec.encode(&keys, len, &mut self.records.keys)?;
+        side.value_codec.encode(&values, len, &mut self.records.values)
     }
 }

@@ -8,13 +8,10 @@ use spillmap::{
 };
 
 use super::results::Results;
-use crate::rows::Rows;
+use crate::rows::{Records, Widths};
 
 /// The work between two chances to yield.
 const STEP_BYTES: usize = 64 << 10;
-
-/// The widths of a key and a value in a fixed layout, or `None` for the variable one.
-pub(super) type Widths = Option<(usize, usize)>;
 
 type NewJoin = fn(JoinBuilder<'_>) -> Result<Box<dyn AnyJoin>, Error>;
 
@@ -37,7 +34,7 @@ pub(super) fn choose(needed: Widths) -> (Widths, NewJoin) {
 
 /// A [`Join`].
 pub(super) trait AnyJoin: Send {
-    fn push(&mut self, keys: &Rows, values: &Rows) -> Result<(), Error>;
+    fn push(&mut self, records: &Records) -> Result<(), Error>;
 
     fn evict(&mut self) -> Result<(), Error>;
 
@@ -48,7 +45,7 @@ pub(super) trait AnyJoin: Send {
 pub(super) trait AnyProbe: Send {
     fn sibling(&self) -> Result<Box<dyn AnyProbe>, Error>;
 
-    fn matches<'a>(&'a mut self, keys: &'a Rows, values: &'a Rows) -> Box<dyn Cursor + 'a>;
+    fn matches<'a>(&'a mut self, records: &'a Records) -> Box<dyn Cursor + 'a>;
 
     fn finish(self: Box<Self>) -> Result<Box<dyn Cursor>, Error>;
 }
@@ -114,16 +111,16 @@ fn push_row(results: &mut Results, row: Row<'_>) {
 impl AnyJoin for Join {
     common_methods!(AnyJoin);
 
-    fn push(&mut self, keys: &Rows, values: &Rows) -> Result<(), Error> {
-        Ok(self.push_batch(keys.iter().zip(values.iter()))?)
+    fn push(&mut self, records: &Records) -> Result<(), Error> {
+        Ok(self.push_batch(records.iter())?)
     }
 }
 
 impl AnyProbe for Probe {
     common_methods!(AnyProbe);
 
-    fn matches<'a>(&'a mut self, keys: &'a Rows, values: &'a Rows) -> Box<dyn Cursor + 'a> {
-        Box::new(Self::matches(self, keys.iter().zip(values.iter())))
+    fn matches<'a>(&'a mut self, records: &'a Records) -> Box<dyn Cursor + 'a> {
+        Box::new(Self::matches(self, records.iter()))
     }
 }
 
@@ -153,16 +150,16 @@ impl Cursor for Remaining {
 impl<const KEY: usize, const VALUE: usize> AnyJoin for Join<DefaultHasher, Fixed<KEY, VALUE>> {
     common_methods!(AnyJoin);
 
-    fn push(&mut self, keys: &Rows, values: &Rows) -> Result<(), Error> {
-        Ok(self.push_columns(keys.as_column(), values.as_column())?)
+    fn push(&mut self, records: &Records) -> Result<(), Error> {
+        Ok(self.push_columns(records.keys.as_column(), records.values.as_column())?)
     }
 }
 
 impl<const KEY: usize, const VALUE: usize> AnyProbe for Probe<DefaultHasher, Fixed<KEY, VALUE>> {
     common_methods!(AnyProbe);
 
-    fn matches<'a>(&'a mut self, keys: &'a Rows, values: &'a Rows) -> Box<dyn Cursor + 'a> {
-        let rows = keys.as_column::<KEY>().iter().zip(values.as_column::<VALUE>());
+    fn matches<'a>(&'a mut self, records: &'a Records) -> Box<dyn Cursor + 'a> {
+        let rows = records.keys.as_column::<KEY>().iter().zip(records.values.as_column::<VALUE>());
         Box::new(Self::matches(self, rows))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use datafusion::{
     arrow::{
-        array::{RecordBatch, RecordBatchOptions, UInt64Array},
+        array::{RecordBatch, UInt64Array},
         datatypes::SchemaRef,
     },
     error::Result,
@@ -16,7 +16,7 @@ use spillmap::Sorter;
 use crate::{
     node::Batches,
     resources::Workspace,
-    rows::{RowCodec, Rows},
+    rows::{RowCodec, Rows, new_batch},
 };
 
 pub(super) struct Reorder {
@@ -30,8 +30,7 @@ pub(super) struct Reorder {
 
 impl Reorder {
     pub(super) fn new(schema: &SchemaRef, workspace: &Workspace) -> Result<Self> {
-        let fields = schema.fields().iter();
-        let codec = RowCodec::new(fields.map(|field| (field.data_type(), field.is_nullable())))?;
+        let codec = RowCodec::of_fields(schema.fields())?;
         let sorter = Sorter::new(workspace.pool(), workspace.spill());
         Ok(Self {
             sorter: sorter.map_err(|error| workspace.error(error))?,
@@ -66,10 +65,9 @@ impl Reorder {
                     break;
                 }
                 let timer = time.timer();
-                let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-                let columns = codec.decode(&rows)?;
+                let batch = new_batch(&schema, codec.decode(&rows)?, rows.len())?;
                 timer.done();
-                yield RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?;
+                yield batch;
             }
         })
     }

@@ -12,7 +12,7 @@ use datafusion::{
 use spillmap::RowColumns;
 
 use super::encoding::{BUILD, Encoding, PROBE, Source};
-use crate::rows::Rows;
+use crate::rows::{Rows, Widths};
 
 pub(super) struct Results {
     encoding: Arc<Encoding>,
@@ -34,7 +34,7 @@ impl Results {
     pub(super) fn new(
         encoding: &Arc<Encoding>,
         sources: Vec<Source>,
-        widths: Option<(usize, usize)>,
+        widths: Widths,
         max_rows: usize,
         max_bytes: usize,
     ) -> Self {

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_stream::try_stream;
 use datafusion::{
     arrow::{
-        array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions},
+        array::{AsArray, BooleanArray, RecordBatch},
         compute::filter_record_batch,
-        datatypes::{SchemaRef, UInt8Type},
+        datatypes::UInt8Type,
     },
     common::{cast::as_boolean_array, internal_datafusion_err},
     error::{DataFusionError, Result},
@@ -22,14 +22,15 @@ use spillmap::{Error, Join, Pairs};
 use tokio::task::coop::consume_budget;
 
 use super::{
-    encoding::{BUILD, Encoder, Encoding, PROBE, Source},
-    layouts::{self, AnyJoin, AnyProbe, Cursor, Widths},
+    encoding::{BUILD, Encoder, Encoding, PROBE},
+    layouts::{self, AnyJoin, AnyProbe, Cursor},
     order::Reorder,
     results::Results,
 };
 use crate::{
     node::Batches,
     resources::{Task, Workspace},
+    rows::{Widths, new_batch},
 };
 
 /// The rows that are encoded at once. They stay in the cache until the join has taken them.
@@ -89,7 +90,7 @@ impl SpillingBuild {
         for slice in slices(batch) {
             let _timer = task.elapsed_compute().timer();
             encoder.encode(&context.encoding.sides[BUILD], &slice)?;
-            join.push(&encoder.keys, &encoder.values).map_err(|error| context.error(error))?;
+            join.push(&encoder.records).map_err(|error| context.error(error))?;
         }
         if task.always_spill {
             join.evict().map_err(|error| context.error(error))?;
@@ -110,11 +111,6 @@ impl SpillingBuild {
 fn slices(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
     let len = batch.num_rows();
     (0..len).step_by(SLICE_ROWS).map(move |start| batch.slice(start, SLICE_ROWS.min(len - start)))
-}
-
-fn new_batch(schema: &SchemaRef, columns: Vec<ArrayRef>, len: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(len));
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
 /// Sets each of `matches` to whether `filter` is true of that pair.
@@ -198,7 +194,7 @@ fn join(
                 if encoding.is_null_aware && encoder.has_seen_null_key {
                     return;
                 }
-                let mut matches = probe.matches(&encoder.keys, &encoder.values);
+                let mut matches = probe.matches(&encoder.records);
                 while let Some(batch) = output.next(&mut *matches).await? {
                     yield batch;
                 }
@@ -252,7 +248,7 @@ struct Output {
 impl Output {
     fn new(context: Context, task: Task, fetch: usize) -> Self {
         let Context { encoding, widths, workspace, .. } = &context;
-        let extra: Option<Source> = encoding.row_number.or(encoding.build_tag);
+        let extra = encoding.row_number.or(encoding.build_tag);
         let sources = encoding.output.iter().copied().chain(extra).collect();
         let max_rows = workspace.batch_rows.min(fetch);
         let results = Results::new(encoding, sources, *widths, max_rows, workspace.batch_bytes);

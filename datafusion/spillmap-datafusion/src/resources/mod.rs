@@ -39,8 +39,8 @@ pub(crate) struct Task {
     pub(crate) context: Arc<TaskContext>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) always_spill: bool,
+    pub(crate) baseline: BaselineMetrics,
     name: &'static str,
-    baseline: BaselineMetrics,
     counts: SpillCounts,
 }
 
@@ -58,11 +58,7 @@ impl Task {
         let counts = SpillCounts { files: metric().spill_count(partition), bytes };
         let baseline = BaselineMetrics::new(metrics, partition);
         let memory = Memory::of(context.memory_pool())?;
-        Ok(Self { partition, context, memory, always_spill, name, baseline, counts })
-    }
-
-    pub(crate) fn baseline(&self) -> &BaselineMetrics {
-        &self.baseline
+        Ok(Self { partition, context, memory, always_spill, baseline, name, counts })
     }
 
     /// The node's own time, without that of its inputs.

@@ -1,6 +1,41 @@
-//! A batch of encoded rows.
+//! Batches of encoded rows, and of the keys and values that spillmap's operators take.
 
 use std::ops::Range;
+
+/// The bytes of a key and of a value in a fixed layout, or `None` for the variable one.
+pub(crate) type Widths = Option<(usize, usize)>;
+
+/// Keys, and a value for each.
+pub(crate) struct Records {
+    pub(crate) keys: Rows,
+    pub(crate) values: Rows,
+}
+
+impl Records {
+    pub(crate) fn new(widths: Widths) -> Self {
+        let (key, value) = widths.unzip();
+        Self { keys: Rows::new(key), values: Rows::new(value) }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> + Send {
+        self.keys.iter().zip(self.values.iter())
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, (key, value): (&[u8], &[u8])) {
+        self.keys.push(key);
+        self.values.push(value);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.keys.bytes().len() + self.values.bytes().len()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.keys.clear();
+        self.values.clear();
+    }
+}
 
 /// Rows of bytes, one after another.
 pub(crate) struct Rows {

@@ -12,13 +12,17 @@
 mod buffer;
 mod column;
 
-pub(crate) use buffer::Rows;
+use std::sync::Arc;
+
+pub(crate) use buffer::{Records, Rows, Widths};
 use column::{Column, Plain};
 use datafusion::{
     arrow::{
-        array::{Array, ArrayRef, BinaryViewArray, BinaryViewBuilder},
+        array::{
+            Array, ArrayRef, BinaryViewArray, BinaryViewBuilder, RecordBatch, RecordBatchOptions,
+        },
         buffer::{BooleanBuffer, MutableBuffer, NullBuffer},
-        datatypes::DataType,
+        datatypes::{DataType, FieldRef, SchemaRef},
     },
     common::internal_err,
     error::Result,
@@ -73,6 +77,11 @@ impl RowCodec {
             fixed_bytes += slot.column.width().unwrap_or(0);
         }
         Ok(Self { slots, fixed_bytes })
+    }
+
+    /// The encoding of columns with the types and nullability of `fields`.
+    pub(crate) fn of_fields<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Result<Self> {
+        Self::new(fields.into_iter().map(|field| (field.data_type(), field.is_nullable())))
     }
 
     /// The bytes of every row, if they are all the same.
@@ -156,6 +165,16 @@ impl Slot {
         let nulls = NullBuffer::new(BooleanBuffer::collect_bool(rows.len(), is_valid));
         Some(nulls).filter(|nulls| nulls.null_count() > 0)
     }
+}
+
+/// A batch of `len` rows. The length is given because a batch may have rows but no columns.
+pub(crate) fn new_batch(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    len: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(len));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
 fn write_fixed<const WIDTH: usize>(values: &[u8], offset: usize, rows: &mut Rows) {
