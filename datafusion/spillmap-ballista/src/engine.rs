@@ -30,7 +30,8 @@ impl ExecutionEngine for SpillmapEngine {
         work_dir: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        // A range shuffle looks for its statistics below a stock sort, and would stop at ours.
+        // A range shuffle finds its `RuntimeStatsExec` by walking down through stock nodes, and
+        // would stop at our sort. So in such a stage sorts stay stock.
         let has_statistics = plan.exists(|node| Ok(node.is::<RuntimeStatsExec>()))?;
         let plan = SpillmapRule::new().sorts(!has_statistics).optimize(plan, config.options())?;
         self.inner.create_query_stage_exec(

@@ -60,7 +60,8 @@ pub fn configure_executor(mut config: ExecutorProcessConfig) -> ExecutorProcessC
 /// ```
 #[must_use]
 pub fn configure_client(config: SessionConfig) -> SessionConfig {
-    // Ballista applies its defaults to a config once. That must come first, or it would undo ours.
+    // `upgrade_for_ballista` applies Ballista's defaults only once. Calling it first keeps a later
+    // call from overwriting these two settings.
     config
         .upgrade_for_ballista()
         .set_bool("datafusion.optimizer.prefer_hash_join", true)

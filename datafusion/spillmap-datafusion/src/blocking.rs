@@ -117,7 +117,8 @@ pub(crate) fn run(
                 cursor.poll_fill(&mut records, (most_rows, workspace.batch_bytes), context)
             });
             if !has_more.await.map_err(fail)? {
-                // The node above may need this memory for the last batch.
+                // Free the operator before yielding the last batch, for which the node above may
+                // need the memory.
                 source = None;
             }
             let timer = task.elapsed_compute().timer();

@@ -36,10 +36,11 @@ pub(crate) type Replace =
 pub(crate) trait Operator: Sized + Send + Sync + 'static {
     type Stock: ExecutionPlan;
 
-    /// The stock node's name, after `Spillmap`.
+    /// The name in plans and errors: `Spillmap`, then the stock node's name.
     const NAME: &'static str;
 
-    /// Returns `None` for a node that is to stay stock. The result serves one run of the plan.
+    /// Returns `None` for a node that is to stay stock. The operator may hold the state of one
+    /// execution, so `reset_state` plans it again.
     fn plan(stock: &Self::Stock) -> Result<Option<Self>>;
 
     /// Starts one partition.
@@ -59,7 +60,8 @@ impl<O: Operator> Node<O> {
         stock: &Arc<dyn ExecutionPlan>,
         always_spill: bool,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        // What is spilled comes back at the end of the input, so an endless one stays stock.
+        // Spilled rows are read back only when the input ends, so a node with an unbounded input
+        // stays stock.
         let is_bounded = !stock.properties().boundedness.is_unbounded();
         let Some(typed) = stock.downcast_ref().filter(|_| is_bounded) else { return Ok(None) };
         Ok(O::plan(typed)?.map(|operator| {
@@ -181,7 +183,8 @@ impl<O: Operator> ExecutionPlan for Node<O> {
 
 impl<O: Operator> DisplayAs for Node<O> {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A tree shows `name` by itself. In the other formats the stock text starts with its name.
+        // The tree format prints `name` itself. In the others the stock node's text starts with its
+        // own name, which the prefix turns into ours.
         if !matches!(format, DisplayFormatType::TreeRender) {
             f.write_str("Spillmap")?;
         }

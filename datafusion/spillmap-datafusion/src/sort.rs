@@ -82,7 +82,8 @@ impl SortFormat {
     }
 }
 
-/// Arrow's row format loses dictionaries, which any nested type may hold.
+/// Whether a column comes back from Arrow's row format with the same type. A dictionary does not,
+/// and any nested type may hold one.
 fn is_decoded_unchanged(data_type: &DataType) -> bool {
     data_type.is_primitive() || data_type.is_string() || data_type.is_binary()
 }

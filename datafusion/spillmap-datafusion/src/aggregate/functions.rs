@@ -35,7 +35,8 @@ pub(super) struct Function {
 }
 
 impl Function {
-    /// Knows a function by its type, not its name, since a session may have its own `sum`.
+    /// Returns `None` for a call that is not covered. Functions are recognized by type, not by
+    /// name, since a session may register its own `sum`.
     pub(super) fn new(
         call: &Arc<AggregateFunctionExpr>,
         filter: Option<Arc<dyn PhysicalExpr>>,

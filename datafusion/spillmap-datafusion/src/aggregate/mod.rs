@@ -92,7 +92,8 @@ impl GroupFormat {
 
 impl Format for GroupFormat {
     fn open(&self, workspace: &Workspace) -> Result<(Box<dyn Sink>, Records), Error> {
-        // A fixed layout gives whole blocks, which a dictionary with narrow keys could not hold.
+        // A fixed layout gives whole blocks of groups, which could overflow a dictionary's key
+        // type. Such keys take the variable layout.
         let key_width = self.keys.width().filter(|_| self.max_rows() == usize::MAX);
         layouts::open(workspace, self.combiner.clone(), key_width.zip(self.states.width()))
     }

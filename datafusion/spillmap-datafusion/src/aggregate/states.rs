@@ -27,7 +27,8 @@ type Fold = fn(&mut [u8], &[u8]);
 struct Slot {
     offset: usize,
     width: usize,
-    /// The byte that has the column's null bit, and that bit. It is 0 if there are no nulls.
+    /// The byte that has the column's null bit, and that bit's mask. The mask is 0 if the column is
+    /// not nullable.
     null_byte: usize,
     null_mask: u8,
     fold: Fold,

@@ -36,7 +36,8 @@ pub(super) struct DynamicFilter {
 
 struct State {
     keys: Vec<KeySummary>,
-    /// The build sides that have not ended. One that was dropped never does.
+    /// The number of build sides that have not ended. One that is dropped is never subtracted, so a
+    /// filter that lacks its keys is never published.
     unfinished: usize,
 }
 

@@ -85,8 +85,8 @@ fn kind_of(join_type: JoinType) -> (JoinKind, [bool; 2]) {
     }
 }
 
-/// Whether values of this type hold no others, and come back from a key as they went in. A float
-/// does not, since a key has no negative zero.
+/// Whether this is a flat type whose values can be read back from a key unchanged. A float cannot,
+/// since keys turn negative zero into zero.
 pub(super) fn is_exact(data_type: &DataType) -> bool {
     (data_type.is_primitive() && !data_type.is_floating()) || data_type.is_string()
 }
@@ -135,7 +135,8 @@ impl Encoding {
 
         let nulls_match = stock.null_equality == NullEquality::NullEqualsNull;
         let keeps_null_keys = gives_unmatched.map(|gives| gives || nulls_match);
-        // Only a column's own word is taken for it, since expressions are often wrong about this.
+        // Only a plain column is trusted to be non-nullable. Expressions often report their
+        // nullability wrongly.
         let can_hold_null = |side: usize, key: usize| {
             let (key, schema) = (&keys[side][key], &schemas[side]);
             keeps_null_keys[side]
@@ -205,7 +206,7 @@ fn place(columns: &mut Vec<usize>, column: usize) -> usize {
 /// Encodes one side's batches, and holds the rows of the last.
 pub(super) struct Encoder {
     pub(super) records: Records,
-    /// The rows so far, with those that were left out.
+    /// The number of input rows so far, including those left out for a null key.
     pub(super) rows_seen: u64,
     pub(super) has_seen_null_key: bool,
 }

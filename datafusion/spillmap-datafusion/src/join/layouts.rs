@@ -15,7 +15,7 @@ const STEP_BYTES: usize = 64 << 10;
 
 type NewJoin = fn(JoinBuilder<'_>) -> Result<Box<dyn AnyJoin>, Error>;
 
-/// The fixed layouts, narrowest first. Each is compiled apart, so they are few.
+/// The fixed layouts, narrowest first. Each compiles another copy of the join, so there are few.
 const FIXED: [((usize, usize), NewJoin); 5] =
     [fixed::<8, 0>(), fixed::<8, 8>(), fixed::<16, 8>(), fixed::<8, 32>(), fixed::<16, 32>()];
 
@@ -70,8 +70,8 @@ pub(super) trait Cursor: Send {
     }
 }
 
-/// The methods that read the same in all layouts. spillmap does not export the bound that generic
-/// code would need.
+/// The methods that are the same in all layouts. This is a macro because spillmap does not export
+/// the trait that generic code would need as a bound.
 macro_rules! common_methods {
     (AnyJoin) => {
         fn evict(&mut self) -> Result<(), Error> {
@@ -93,7 +93,8 @@ macro_rules! common_methods {
     };
     (Cursor) => {
         fn step(&mut self) -> Result<Step, Error> {
-            // Only the siblings of a `Join` wait for each other, and none are made.
+            // The waker is never needed. Only the cursors of `Join::sibling` wait for each other,
+            // and this crate uses `Probe::sibling`.
             Self::step(self, STEP_BYTES, Waker::noop())
         }
 

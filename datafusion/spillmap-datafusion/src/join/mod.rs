@@ -61,8 +61,9 @@ type SharedBuild = Shared<BoxFuture<'static, Result<Arc<Built>, Arc<DataFusionEr
 
 pub(crate) struct HashJoin {
     plan: Arc<Plan>,
-    /// In `CollectLeft` mode, a handle of the build side for each partition that has yet to start.
-    /// Each takes its own, so the memory is freed with their streams, though the plan lives on.
+    /// In `CollectLeft` mode, a handle to the shared build side for each partition that has yet to
+    /// start. A partition takes its handle when it starts, so the build side is freed with the last
+    /// stream and not with the plan.
     unstarted: Mutex<Vec<Option<SharedBuild>>>,
 }
 
@@ -89,7 +90,7 @@ impl Operator for HashJoin {
             PartitionMode::CollectLeft => 1,
             PartitionMode::Auto => return Ok(None),
         };
-        // The stock node has the errors for plans that are not valid.
+        // An invalid or unsupported join stays stock, and the stock node reports any error.
         let encoding =
             Encoding::new(stock).ok().filter(|_| partitions(stock.left()) == build_sides);
         let Some(encoding) = encoding.map(Arc::new) else { return Ok(None) };
@@ -141,7 +142,8 @@ impl Plan {
         probes: Vec<usize>,
     ) -> BoxFuture<'static, Result<Arc<Built>>> {
         let (plan, task) = (Arc::clone(self), task.clone());
-        // Made before the first poll, so that the others do not wait for a stream that is dropped.
+        // The reporter is made outside the future. If the stream is dropped before its first poll,
+        // the reporter's `Drop` still wakes the partitions that wait for the filter.
         let reporter = self.dynamic_filter.as_ref().map(|filter| filter.reporter(&task));
         async move { plan.read_build_side(task, partition, probes, reporter).await.map(Arc::new) }
             .boxed()

@@ -20,7 +20,8 @@ use crate::{
 };
 
 pub(super) struct Reorder {
-    /// It is stable, so one probe row's results stay in the order of their build rows.
+    /// Sorts by the number of the probe row. It is stable, so one probe row's results stay in the
+    /// order of their build rows.
     sorter: Sorter,
     schema: SchemaRef,
     codec: RowCodec,

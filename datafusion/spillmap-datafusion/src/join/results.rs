@@ -17,9 +17,9 @@ use crate::rows::{Rows, Widths};
 pub(super) struct Results {
     encoding: Arc<Encoding>,
     sources: Vec<Source>,
-    /// `None` where no source needs them.
+    /// The key of each result, or `None` if no source reads keys.
     keys: Option<Rows>,
-    /// The values of those results that have a row of the side.
+    /// For each side that a source reads, the values of the results that have a row of that side.
     values: [Option<Rows>; 2],
     /// Whether each result has a row of the side.
     is_present: [Vec<bool>; 2],
@@ -161,7 +161,8 @@ impl Results {
     }
 }
 
-/// With no early exit, so that it compiles to vector instructions.
+/// Whether all `flags` are set. Unlike `Iterator::all` it has no early exit, so it compiles to
+/// vector instructions.
 fn all(flags: &[bool]) -> bool {
     flags.iter().fold(true, |all, &flag| all & flag)
 }

@@ -53,7 +53,8 @@ impl Gathered {
         self.rows += batch.num_rows();
         self.batches.push_back(batch);
 
-        // Nobody can take this memory back, so most of the pool is left to those that can spill.
+        // Gathered batches cannot be reclaimed. One build side may take a quarter of the limit, and
+        // only while at least half of the limit stays free or reclaimable.
         task.memory.leave_room();
         let pool = task.memory.pool();
         let pinned = pool.used().saturating_sub(pool.reclaimable());
@@ -88,7 +89,8 @@ impl Gathered {
         ];
         let join = stock.builder().reset_state().with_partition_mode(PartitionMode::CollectLeft);
         let join = join.with_new_children(children)?.build_exec()?;
-        // Its memory has been paid for, so it gets a pool of its own with no limit.
+        // `charge` already pays for the stock join's memory, so it runs on an unlimited pool of its
+        // own.
         let config = task.context.session_config().clone();
         let context = Arc::new(TaskContext::default().with_session_config(config));
         Ok(SmallJoin { join, context, probes, charge: Arc::new(self.charge) })

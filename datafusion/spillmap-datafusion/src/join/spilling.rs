@@ -140,15 +140,16 @@ fn apply_filter(
 pub(super) struct SpillingJoin {
     context: Context,
     partitions: usize,
-    /// The first probe, and how many partitions have yet to start. The last takes that probe, and
-    /// the others siblings of it.
+    /// The original probe, and the number of partitions that have yet to start. The last to start
+    /// takes the original, and the others take siblings of it.
     unstarted: Mutex<(Option<Box<dyn AnyProbe>>, usize)>,
 }
 
 impl SpillingJoin {
     pub(super) fn execute(&self, stock: &HashJoinExec, task: Task) -> Result<Batches> {
         let context = Arc::clone(&task.context);
-        // Those that do not keep the probe side's order are those that keep track of build rows.
+        // The join types that do not keep the probe side's order are those that track which build
+        // rows matched. They must see every probe row, so partition 0 probes for all.
         let runs_alone = self.partitions > 1 && !stock.maintains_input_order()[PROBE];
         let input = match (runs_alone, task.partition) {
             (false, partition) => stock.right().execute(partition, context)?,
@@ -237,9 +238,11 @@ fn limit(mut batches: Batches, mut rows: usize) -> Batches {
 struct Output {
     context: Context,
     task: Task,
-    /// They have the output's columns, and then the row number or the build row's tag, if any.
+    /// Decodes to the output's columns, and then the probe row's number or the build row's tag, if
+    /// the encoding has one.
     results: Results,
-    /// Has all results since the join first spilled, if they have to be in order.
+    /// If the join has promised the probe side's order, this sorts the results that come after its
+    /// first spill.
     reorder: Option<Reorder>,
     /// Whether a null-aware join gives the build rows whose key is null.
     keeps_null_keys: bool,
@@ -273,7 +276,8 @@ impl Output {
         }
     }
 
-    /// Makes a batch of the results so far. Returns it, unless it is empty or has to wait its turn.
+    /// Makes a batch of the results so far. Returns `None` if it is empty, or has gone to
+    /// `reorder`.
     fn flush(&mut self, cursor: &dyn Cursor) -> Result<Option<RecordBatch>> {
         let _timer = self.task.elapsed_compute().timer();
         let Context { encoding, workspace, .. } = &self.context;

@@ -9,8 +9,8 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReser
 /// The reservation is the larger of the bytes in use and the floor.
 pub(super) struct Account {
     reservation: MemoryReservation,
-    /// Held even while it is unused. Nothing can ask a stock node for memory, so without this one
-    /// that filled the pool would keep our operators from starting.
+    /// The bytes that stay reserved even while unused. Stock nodes cannot be asked to spill, so
+    /// without a floor one that filled the pool would keep our operators from starting.
     floor: usize,
     used: Mutex<usize>,
 }
@@ -18,8 +18,9 @@ pub(super) struct Account {
 impl Account {
     /// Opens the account, with a floor of `floor` bytes if the pool has them.
     pub(super) fn new(pool: &Arc<dyn MemoryPool>, floor: usize) -> Self {
-        // A `FairSpillPool` gives each consumer that can spill an equal part, used or not. All our
-        // nodes together would get as much as one output of one `RepartitionExec`.
+        // Registered as unable to spill, because a `FairSpillPool` caps each consumer that can at
+        // an equal part. All our nodes together would get as much as one output of a
+        // `RepartitionExec`.
         let reservation = MemoryConsumer::new("Spillmap").with_can_spill(false).register(pool);
         let floor = reservation.try_grow(floor).map_or(0, |()| floor);
         Self { reservation, floor, used: Mutex::new(0) }

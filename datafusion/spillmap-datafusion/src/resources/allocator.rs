@@ -21,7 +21,8 @@ impl ChargedHeap {
             return Err(AllocError);
         }
         let block = allocate().inspect_err(|_| self.account.uncharge(layout.size()))?;
-        // A longer block could be freed with another size than was charged.
+        // The heap may give more than was asked. The caller could then free the block with that
+        // larger size, and uncharge more than was charged.
         Ok(NonNull::slice_from_raw_parts(block.cast(), layout.size()))
     }
 }
@@ -38,7 +39,7 @@ unsafe impl Allocator for ChargedHeap {
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promise, since the block is the heap's.
+        // SAFETY: the block came from `heap`, and the caller promises that `layout` fits it.
         unsafe { self.heap.deallocate(start, layout) };
         self.account.uncharge(layout.size());
     }

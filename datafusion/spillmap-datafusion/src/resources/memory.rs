@@ -18,7 +18,8 @@ use super::{account::Account, allocator::ChargedHeap};
 const UNLIMITED: usize = usize::MAX / 8;
 const MAX_FLOOR_BYTES: usize = 8 << 20;
 
-/// A pool has no place for state of ours, so this lists the memories that running nodes hold.
+/// The `Memory` of each DataFusion pool on which our nodes are running. It is global because a
+/// `MemoryPool` has no place for state of ours.
 static IN_USE: Mutex<Vec<Weak<Memory>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Memory {
@@ -42,7 +43,8 @@ fn size_of_pool(host: &dyn MemoryPool) -> usize {
 }
 
 impl Memory {
-    /// The memory of our nodes in `host`. It ends, with its reservation, when the last of them does.
+    /// The memory that our nodes share in `host`. It is freed, with its reservation, when the last
+    /// of them ends.
     pub(super) fn of(host: &Arc<dyn MemoryPool>) -> Result<Arc<Self>> {
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         in_use.retain(|memory| memory.strong_count() > 0);
@@ -75,13 +77,14 @@ impl Memory {
     pub(crate) fn leave_room(&self) {
         let stock_bytes = self.host.reserved().saturating_sub(self.account.reserved());
         let limit = limit_beside(size_of_pool(&*self.host), stock_bytes);
-        // Their queues fill and empty all the time, which is not worth an eviction.
+        // Small changes are ignored. Stock nodes' queues fill and empty all the time, and following
+        // them would cause needless evictions.
         if limit.abs_diff(self.pool.limit()) > limit / 8 {
             self.pool.set_limit(limit);
         }
     }
 
-    /// A charge of no bytes yet.
+    /// An empty charge, to be grown with [`Charge::try_grow`].
     pub(crate) fn charge(&self) -> Result<Charge> {
         let reservation = self.pool.reserve(0).map_err(|error| self.error("Spillmap", error))?;
         Ok(Charge { reservation, account: Arc::clone(&self.account) })
@@ -123,7 +126,8 @@ impl Charge {
         self.reservation.bytes()
     }
 
-    /// Returns whether it has grown by `bytes`. Operators spill if our pool is full.
+    /// Grows by `bytes` in both spillmap's pool and DataFusion's, and returns whether both granted
+    /// them. If spillmap's is full, its operators spill to make room.
     pub(crate) fn try_grow(&mut self, bytes: usize) -> bool {
         let before = self.bytes();
         if self.reservation.resize(before + bytes).is_err() {

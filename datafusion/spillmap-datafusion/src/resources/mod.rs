@@ -66,14 +66,16 @@ impl Task {
         self.baseline.elapsed_compute()
     }
 
-    /// Takes what a spillmap operator needs. The file is made only if it spills.
+    /// Reserves memory for one batch, and makes the spill of an operator. The spill's file is
+    /// created at the first write.
     pub(crate) fn workspace(&self) -> Result<Workspace> {
         let config = self.context.session_config();
-        // A query has a few nodes at work in each partition, and their batches get a small part.
+        // Each partition of a query runs a few nodes at once, so one node's batch gets 1/64 of a
+        // partition's part of the limit.
         let batch_bytes = self.memory.pool().limit() / 64 / config.target_partitions().max(1);
         let batch_bytes = batch_bytes.clamp(4 << 10, 4 << 20);
         let mut batch = self.memory.charge()?;
-        // If it is DataFusion's pool that is full, nobody has been asked to spill yet.
+        // A refusal by DataFusion's pool makes none of our operators spill, so ask them here.
         while !batch.try_grow(batch_bytes) {
             if self.memory.pool().reclaim(batch_bytes) == 0 {
                 return Err(self.memory.refusal(self.name, batch_bytes));

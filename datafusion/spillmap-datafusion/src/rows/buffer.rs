@@ -72,7 +72,8 @@ impl Rows {
     /// The rows as a column of spillmap's fixed-width layout.
     pub(crate) fn as_column<const WIDTH: usize>(&self) -> &[[u8; WIDTH]] {
         debug_assert_eq!(self.width, Some(WIDTH));
-        // Bytes cannot be cut into chunks of none. A vector of those has no memory to leak.
+        // `as_chunks` panics for a width of 0. A vector of empty arrays allocates nothing, so
+        // nothing is leaked.
         if WIDTH == 0 { Vec::leak(vec![[0; WIDTH]; self.len]) } else { self.bytes.as_chunks().0 }
     }
 
@@ -136,7 +137,8 @@ impl Rows {
         (0..self.len).map(|number| self.range(number).start + offset).collect()
     }
 
-    /// Visits each row with the item of the same number. Rows must not be empty.
+    /// Calls `visit` with each row and the item at the same index. In the variable layout the slice
+    /// runs on past the row's end. A fixed width must not be 0.
     #[inline]
     pub(super) fn zip<T>(&self, items: &mut [T], visit: impl Fn(&[u8], &mut T)) {
         if let Some(width) = self.width {

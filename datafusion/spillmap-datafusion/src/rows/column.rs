@@ -69,12 +69,13 @@ impl Column {
         !matches!(self.form, Form::Nested(_)) && (is_nullable || self.data_type != self.value_type)
     }
 
-    /// The most rows whose values the column's dictionaries are sure to have keys for.
+    /// The most rows that can be decoded at once without overflowing the key type of a dictionary
+    /// in the column.
     pub(super) fn max_rows(&self) -> usize {
         max_rows(&self.data_type)
     }
 
-    /// The values of `array`, and the nulls that they do not hold themselves.
+    /// The values of `array`, and its nulls unless the values encode them.
     pub(super) fn flatten(&self, array: &ArrayRef) -> Result<(Plain, Option<NullBuffer>)> {
         let array = match array.as_any_dictionary_opt() {
             Some(_) => cast(array, &self.value_type)?,
@@ -126,7 +127,7 @@ impl Column {
         };
         let values = cast(&values, &self.value_type)?;
         match &self.data_type {
-            // Arrow can find the distinct values only of some types.
+            // Arrow can cast only some value types to a dictionary.
             DataType::Dictionary(key_type, _) => {
                 cast(&values, &self.data_type).or_else(|_| self.one_key_each(key_type, &values))
             }
@@ -156,7 +157,8 @@ fn max_rows(data_type: &DataType) -> usize {
         DataType::Struct(fields) => {
             fields.iter().map(|field| max_rows(field.data_type())).min().unwrap_or(usize::MAX)
         }
-        // One list can use all the keys of its items' dictionary.
+        // A single list can use up all the keys of its items' dictionary, so decode one row at a
+        // time.
         DataType::List(item)
         | DataType::LargeList(item)
         | DataType::ListView(item)
