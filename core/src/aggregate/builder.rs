@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     map::{DefaultHasher, KeyHasher},
     memory::Pool,
-    operator::Sizing,
+    operator::{Options, Sizing},
 };
 
 impl<C: Combiner> Aggregator<C> {
@@ -23,14 +23,11 @@ impl<C: Combiner> Aggregator<C> {
 
     /// Starts the options of an aggregator.
     pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill, combiner: C) -> AggregatorBuilder<'a, C> {
-        let hasher = DefaultHasher::of(pool);
+        let options = Options::new(pool, spill, "aggregator");
         AggregatorBuilder {
-            pool,
-            spill,
+            options,
             combiner,
-            hasher,
-            name: "aggregator",
-            max_record_bytes: None,
+            hasher: DefaultHasher::of(pool),
             layout: PhantomData,
         }
     }
@@ -39,27 +36,26 @@ impl<C: Combiner> Aggregator<C> {
 /// The options of an [`Aggregator`].
 #[must_use]
 pub struct AggregatorBuilder<'a, C, H = DefaultHasher, L = Variable> {
-    pool: &'a Pool,
-    spill: &'a Spill,
+    options: Options<'a>,
     combiner: C,
     hasher: H,
-    name: &'static str,
-    max_record_bytes: Option<usize>,
     layout: PhantomData<L>,
 }
 
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<'a, C, H, L> {
     /// Its name in [`Pool::usage`] and in errors. The default is `"aggregator"`.
-    pub fn name(self, name: &'static str) -> Self {
-        Self { name, ..self }
+    pub fn name(mut self, name: &'static str) -> Self {
+        self.options.name = name;
+        self
     }
 
     /// The longest key together with its value or its state. About five times this is reserved at
     /// once, so no row is refused for lack of memory. The default is 1/64 of the pool's limit, and at
     /// most 1 MiB; the reserve then grows with the longest record so far.
-    pub fn max_record_bytes(self, bytes: usize) -> Self {
-        Self { max_record_bytes: Some(bytes), ..self }
+    pub fn max_record_bytes(mut self, bytes: usize) -> Self {
+        self.options.max_record_bytes = Some(bytes);
+        self
     }
 
     /// The hash function. The default is [`DefaultHasher`], with the pool's seed.
@@ -67,8 +63,8 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
         self,
         hasher: G,
     ) -> AggregatorBuilder<'a, C, G, L> {
-        let Self { pool, spill, combiner, name, max_record_bytes, layout, .. } = self;
-        AggregatorBuilder { pool, spill, combiner, hasher, name, max_record_bytes, layout }
+        let Self { options, combiner, layout, .. } = self;
+        AggregatorBuilder { options, combiner, hasher, layout }
     }
 
     /// Makes every key `KEY` bytes long, from 1 to 32, and every state `STATE` bytes. That is
@@ -96,16 +92,8 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
     }
 
     pub(crate) fn with_layout<M>(self) -> AggregatorBuilder<'a, C, H, M> {
-        let Self { pool, spill, combiner, hasher, name, max_record_bytes, .. } = self;
-        AggregatorBuilder {
-            pool,
-            spill,
-            combiner,
-            hasher,
-            name,
-            max_record_bytes,
-            layout: PhantomData,
-        }
+        let Self { options, combiner, hasher, .. } = self;
+        AggregatorBuilder { options, combiner, hasher, layout: PhantomData }
     }
 
     /// Makes the aggregator, and takes all the memory that it needs in order to finish.
@@ -115,8 +103,8 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
     /// [`PoolTooSmall`](crate::Error::PoolTooSmall), [`BadOption`](crate::Error::BadOption), or
     /// the pool's refusal of the reserve.
     pub fn build(self) -> Result<Aggregator<C, H, L>> {
-        let Self { pool, spill, combiner, hasher, name, max_record_bytes, .. } = self;
-        let max_record = L::WIDTHS.map(|(key, state)| key + state).or(max_record_bytes);
+        let Self { options: Options { pool, spill, name, .. }, combiner, hasher, .. } = self;
+        let max_record = self.options.max_record::<L>();
         let sizing = Sizing::admit(pool, spill, max_record, Aggregator::<C, H, L>::reserve)?;
         let operator = Aggregator::new_cell(pool, spill, name, &sizing, combiner, hasher)?;
         Ok(Aggregator::assemble(operator, None, pool, spill, name))

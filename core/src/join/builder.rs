@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     map::DefaultHasher,
     memory::{Pool, Shared, sync::AtomicUsize},
-    operator::{Operator, Sizing},
+    operator::{Operator, Options, Sizing},
 };
 
 impl Join {
@@ -30,17 +30,8 @@ impl Join {
 
     /// Starts the options of a join in `pool`.
     pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill, kind: JoinKind) -> JoinBuilder<'a> {
-        let hasher = DefaultHasher::of(pool);
-        JoinBuilder {
-            pool,
-            spill,
-            kind,
-            hasher,
-            filter: Ok(None),
-            max_record: None,
-            name: "join",
-            layout: PhantomData,
-        }
+        let (options, hasher) = (Options::new(pool, spill, "join"), DefaultHasher::of(pool));
+        JoinBuilder { options, kind, hasher, filter: Ok(None), layout: PhantomData }
     }
 }
 
@@ -48,14 +39,11 @@ impl Join {
 #[derive(Debug)]
 #[must_use]
 pub struct JoinBuilder<'a, H = DefaultHasher, L = Variable> {
-    pool: &'a Pool,
-    spill: &'a Spill,
+    options: Options<'a>,
     kind: JoinKind,
     hasher: H,
     /// The filter, or the pool's refusal of its memory.
     filter: Result<Option<Filter>>,
-    max_record: Option<usize>,
-    name: &'static str,
     layout: PhantomData<L>,
 }
 
@@ -63,14 +51,16 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     /// The longest key and value together, on either side. Each probe reserves twice this at once,
     /// so no row is refused for lack of memory. The default is 1/64 of the limit, and at most 1 MiB,
     /// and is reserved only as long rows come. A fixed-width join ignores it.
-    pub fn max_record_bytes(self, bytes: usize) -> Self {
-        Self { max_record: Some(bytes), ..self }
+    pub fn max_record_bytes(mut self, bytes: usize) -> Self {
+        self.options.max_record_bytes = Some(bytes);
+        self
     }
 
     /// What the build side and each probe are called in [`Pool::usage`] and in errors. The
     /// default is `"join"`.
-    pub fn name(self, name: &'static str) -> Self {
-        Self { name, ..self }
+    pub fn name(mut self, name: &'static str) -> Self {
+        self.options.name = name;
+        self
     }
 
     /// Makes two rows with equal keys a match only if `filter` passes them, as SQL's
@@ -109,13 +99,13 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
         self,
         filter: impl Fn(Pairs<'_>, &mut [bool]) -> Result<(), u32> + Send + Sync + 'static,
     ) -> Self {
-        Self { filter: Filter::new(self.pool, filter).map(Some), ..self }
+        Self { filter: Filter::new(self.options.pool, filter).map(Some), ..self }
     }
 
     /// The hash function. The default is [`DefaultHasher`], with the pool's seed.
     pub fn hasher<G: JoinHasher>(self, hasher: G) -> JoinBuilder<'a, G, L> {
-        let Self { pool, spill, kind, filter, max_record, name, layout, .. } = self;
-        JoinBuilder { pool, spill, kind, hasher, filter, max_record, name, layout }
+        let Self { options, kind, filter, layout, .. } = self;
+        JoinBuilder { options, kind, hasher, filter, layout }
     }
 
     /// Chooses the [`Fixed`] layout: on both sides every key has `KEY` bytes, from 1 to 32, and every
@@ -142,8 +132,8 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     }
 
     pub(crate) fn with_layout<M>(self) -> JoinBuilder<'a, H, M> {
-        let Self { pool, spill, kind, hasher, filter, max_record, name, .. } = self;
-        JoinBuilder { pool, spill, kind, hasher, filter, max_record, name, layout: PhantomData }
+        let Self { options, kind, hasher, filter, .. } = self;
+        JoinBuilder { options, kind, hasher, filter, layout: PhantomData }
     }
 
     /// Makes the join, with all the memory that it and its first probe need in order to finish.
@@ -154,18 +144,19 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     /// [`Error::PoolTooSmall`](crate::Error::PoolTooSmall), or the pool's refusal of the reserve.
     pub fn build(self) -> Result<Join<H, L>> {
         let reserve = |sizing: &Sizing| {
-            let parts = [BuildSide::<H, L>::reserve(sizing), Probe::<H, L>::reserve(sizing)];
-            size_of::<SharedJoin<H, L>>() + parts[0] + parts[1]
+            size_of::<SharedJoin<H, L>>()
+                + BuildSide::<H, L>::reserve(sizing)
+                + Probe::<H, L>::reserve(sizing)
         };
-        let max_record = L::WIDTHS.map(|(key, value)| key + value).or(self.max_record);
-        let sizing = Sizing::admit(self.pool, self.spill, max_record, reserve)?;
+        let Options { pool, spill, .. } = self.options;
+        let sizing = Sizing::admit(pool, spill, self.options.max_record::<L>(), reserve)?;
         let probe = Probe::new(self.build_side(&sizing)?, &sizing)?;
         Ok(Join { probe, tally: Tally::default() })
     }
 
     #[inline(never)] // So that its large frame has left the stack before the probe is made.
     fn build_side(self, sizing: &Sizing) -> Result<Shared<SharedJoin<H, L>>> {
-        let Self { pool, spill, kind, ref hasher, name, .. } = self;
+        let Self { options: Options { pool, spill, name, .. }, kind, ref hasher, .. } = self;
         let rules = Rules::new(kind, !matches!(self.filter, Ok(None)));
         let build = Operator::new(pool, name, BuildSide::<H, L>::reserve(sizing), |own| {
             BuildSide::new(own, spill, sizing, rules.keeps, hasher)
@@ -180,7 +171,7 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
         rules: Rules,
         sizing: &Sizing,
     ) -> Result<Shared<SharedJoin<H, L>>> {
-        let Self { pool, spill, hasher, filter, name, .. } = self;
+        let Self { options: Options { pool, spill, name, .. }, hasher, filter, .. } = self;
         let (shards, open_probes, spill) =
             (shard_count(sizing), AtomicUsize::new(0), spill.clone());
         let join = SharedJoin {

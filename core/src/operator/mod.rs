@@ -38,6 +38,7 @@
 mod barrier;
 mod cursor;
 mod latch;
+mod options;
 mod reserve;
 mod sizing;
 mod step;
@@ -45,6 +46,7 @@ mod step;
 pub(crate) use barrier::{Barrier, Party};
 pub(crate) use cursor::{Cursor, Produce, Refill, Results};
 pub(crate) use latch::{Operator, Spillable};
+pub(crate) use options::Options;
 pub(crate) use reserve::Enlarge;
 pub(crate) use sizing::Sizing;
 pub use step::Step;

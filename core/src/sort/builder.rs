@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     memory::Pool,
     merge::Order,
-    operator::Sizing,
+    operator::{Options, Sizing},
 };
 
 impl Sorter {
@@ -23,8 +23,8 @@ impl Sorter {
 
     /// Starts the options of a sorter.
     pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill) -> SorterBuilder<'a> {
-        let options = Options { pool, spill, name: "sorter", max_record_bytes: None, limit: None };
-        SorterBuilder { options, order: None, layout: PhantomData }
+        let options = Options::new(pool, spill, "sorter");
+        SorterBuilder { options, limit: None, order: None, layout: PhantomData }
     }
 }
 
@@ -32,17 +32,9 @@ impl Sorter {
 #[must_use]
 pub struct SorterBuilder<'a, F = fn(&[u8], &[u8]) -> Ordering, L = Variable> {
     options: Options<'a>,
+    limit: Option<u64>,
     order: Option<F>,
     layout: PhantomData<L>,
-}
-
-/// The options that are no part of the builder's type.
-struct Options<'a> {
-    pool: &'a Pool,
-    spill: &'a Spill,
-    name: &'static str,
-    max_record_bytes: Option<usize>,
-    limit: Option<u64>,
 }
 
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
@@ -81,7 +73,7 @@ where
     /// ```
     #[doc(alias = "top_k")]
     pub fn limit(mut self, records: u64) -> Self {
-        self.options.limit = Some(records);
+        self.limit = Some(records);
         self
     }
 
@@ -91,7 +83,8 @@ where
         self,
         compare: G,
     ) -> SorterBuilder<'a, G, L> {
-        SorterBuilder { options: self.options, order: Some(compare), layout: PhantomData }
+        let Self { options, limit, layout, .. } = self;
+        SorterBuilder { options, limit, order: Some(compare), layout }
     }
 
     /// Makes every key `KEY` bytes long, from 1 to 32, and every value `VALUE` bytes. That is
@@ -119,7 +112,8 @@ where
     }
 
     pub(crate) fn with_layout<M>(self) -> SorterBuilder<'a, F, M> {
-        SorterBuilder { options: self.options, order: self.order, layout: PhantomData }
+        let Self { options, limit, order, .. } = self;
+        SorterBuilder { options, limit, order, layout: PhantomData }
     }
 
     /// Makes the sorter, and takes all the memory that it needs in order to finish.
@@ -129,8 +123,8 @@ where
     /// [`PoolTooSmall`](crate::Error::PoolTooSmall), [`BadOption`](crate::Error::BadOption), or
     /// the pool's refusal of the reserve.
     pub fn build(self) -> Result<Sorter<L>> {
-        let Options { pool, spill, name, max_record_bytes, limit } = self.options;
-        let max_record = L::WIDTHS.map(|(key, value)| key + value).or(max_record_bytes);
+        let Self { options: Options { pool, spill, name, .. }, limit, .. } = self;
+        let max_record = self.options.max_record::<L>();
         let reserve = |sizing: &Sizing| Sorting::<L>::reserve(sizing, limit) + size_of::<F>();
         let sizing = Sizing::admit(pool, spill, max_record, reserve)?;
         let order = self.order.map_or(Ok(Order::default()), |compare| Order::by(pool, compare))?;

@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     map::{DefaultHasher, KeyHasher},
     memory::Pool,
-    operator::{Operator, Sizing},
+    operator::{Operator, Options, Sizing},
 };
 
 impl SpillMap {
@@ -23,7 +23,7 @@ impl SpillMap {
 
     /// Starts the options of a map.
     pub fn builder<'a>(pool: &'a Pool, spill: &'a Spill) -> SpillMapBuilder<'a> {
-        let options = Options { pool, spill, name: "spill map", max_record_bytes: None };
+        let options = Options::new(pool, spill, "spill map");
         SpillMapBuilder { options, hasher: DefaultHasher::of(pool), layout: PhantomData }
     }
 }
@@ -34,14 +34,6 @@ pub struct SpillMapBuilder<'a, H = DefaultHasher, L = Variable> {
     options: Options<'a>,
     hasher: H,
     layout: PhantomData<L>,
-}
-
-/// The options that are no part of the builder's type.
-struct Options<'a> {
-    pool: &'a Pool,
-    spill: &'a Spill,
-    name: &'static str,
-    max_record_bytes: Option<usize>,
 }
 
 #[expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
@@ -101,8 +93,8 @@ impl<'a, H: KeyHasher + Send + 'static, L: MapLayout> SpillMapBuilder<'a, H, L> 
     /// [`PoolTooSmall`](crate::Error::PoolTooSmall), [`BadOption`](crate::Error::BadOption), or
     /// the pool's refusal of the reserve.
     pub fn build(self) -> Result<SpillMap<H, L>> {
-        let Options { pool, spill, name, max_record_bytes } = self.options;
-        let max_record = L::WIDTHS.map(|(key, value)| key + value).or(max_record_bytes);
+        let Options { pool, spill, name, .. } = self.options;
+        let max_record = self.options.max_record::<L>();
         let sizing = Sizing::admit(pool, spill, max_record, State::<H, L>::reserve)?;
         let mut hasher = Some(self.hasher);
         let make = |own: &Pool| State::new(own, spill, &sizing, &mut hasher);
