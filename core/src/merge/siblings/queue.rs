@@ -1,7 +1,7 @@
 //! One sibling's rows on their way to the merge. Its methods run under the host's lock, so they
 //! only move memory, and never allocate or free it.
 
-use core::mem;
+use core::{mem, task::Waker};
 
 use crate::{
     memory::{Page, Pool},
@@ -25,6 +25,10 @@ pub(super) struct Queue<T: Produce> {
     pub(super) account: Option<Pool>,
     /// Whether the producer will give no more rows.
     pub(super) has_ended: bool,
+    /// Whether a `ReadAhead` prefers this queue. It fills the others too, when they are emptier.
+    pub(super) has_helper: bool,
+    /// That `ReadAhead`'s waker, while it sleeps.
+    pub(super) helper_waker: Option<Waker>,
     /// Whether the merge has the page of the producer's results.
     is_lent: bool,
     /// A ring of copied results, of which `len` from `first` on are in use.
@@ -35,9 +39,17 @@ pub(super) struct Queue<T: Produce> {
 
 impl<T: Produce> Queue<T> {
     pub(super) fn new() -> Self {
-        let blocks = Default::default();
-        let (producer, account) = (None, None);
-        Self { producer, account, has_ended: false, is_lent: false, blocks, first: 0, len: 0 }
+        Self {
+            producer: None,
+            account: None,
+            has_ended: false,
+            has_helper: false,
+            helper_waker: None,
+            is_lent: false,
+            blocks: Default::default(),
+            first: 0,
+            len: 0,
+        }
     }
 
     /// The bytes of its blocks.

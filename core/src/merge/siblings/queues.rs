@@ -21,19 +21,11 @@ pub(super) struct Queues<T: Produce> {
 
 struct State<T: Produce> {
     queues: PoolVec<Queue<T>>,
-    /// A place for each `ReadAhead`. More than there are siblings would find nothing to do.
-    helpers: PoolVec<Helper>,
     withdrawn: usize,
     /// The first error of a sibling, and its results, which may have the key that it failed at.
     failure: Option<(Error, Results<T::Layout>)>,
     /// Whether the merge is over.
     is_closed: bool,
-}
-
-#[derive(Default)]
-struct Helper {
-    is_taken: bool,
-    waker: Option<Waker>,
 }
 
 /// The right to take one step of a sibling.
@@ -76,7 +68,7 @@ impl<T: Produce> State<T> {
 
     fn take_turn(&mut self, preferred: usize, limit: usize) -> Option<Turn<T>> {
         let number = self.emptiest(preferred, limit)?;
-        let has_helpers = self.helpers.iter().any(|helper| helper.is_taken);
+        let has_helpers = self.queues.iter().any(|queue| queue.has_helper);
         let max_copy_bytes = has_helpers.then(|| self.max_queue_bytes(limit));
         Some(Turn { number, producer: self.queues[number].producer.take()?, max_copy_bytes })
     }
@@ -85,25 +77,25 @@ impl<T: Produce> State<T> {
     fn helper_to_wake(&mut self, limit: usize) -> Option<Waker> {
         let max_bytes = self.max_queue_bytes(limit);
         self.queues.iter().find(|queue| queue.is_low(max_bytes))?;
-        self.helpers.iter_mut().find_map(|helper| helper.waker.take())
+        self.queues.iter_mut().rev().find_map(|queue| queue.helper_waker.take())
     }
 }
 
 impl<T: Produce> Queues<T> {
     pub(super) fn new(pool: &Pool) -> Self {
-        let (queues, helpers) = Default::default();
-        let state = State { queues, helpers, withdrawn: 0, failure: None, is_closed: false };
+        let state =
+            State { queues: PoolVec::default(), withdrawn: 0, failure: None, is_closed: false };
         Self { state: pool.guard(state), pool: pool.clone() }
     }
 
     /// Adds one queue, which makes `count`. Calls must not overlap.
     pub(super) fn grow_to(&self, pool: &Pool, count: usize) -> Result<()> {
         let queues = PoolVec::with_capacity(pool, count, Request::Required)?;
-        let helpers = PoolVec::filled(pool, count)?;
+        // The shorter list is freed outside the lock.
         let _shorter = self.state.with(|state| {
             let shorter = state.queues.move_into(queues);
             state.queues.push_within_capacity(Queue::new());
-            (shorter, mem::replace(&mut state.helpers, helpers))
+            shorter
         });
         Ok(())
     }
@@ -204,22 +196,29 @@ impl<T: Produce> Queues<T> {
         }
     }
 
-    /// Takes a place for a `ReadAhead`, if one is left.
+    /// Makes a `ReadAhead` the helper of a queue that has none, and returns that queue's number. The
+    /// cursor starts with the first sibling, so helpers start with the last. More helpers than
+    /// siblings would find nothing to do.
     pub(super) fn add_helper(&self) -> Option<usize> {
         self.state.with(|state| {
-            state.helpers.iter_mut().position(|helper| !mem::replace(&mut helper.is_taken, true))
+            state.queues.iter_mut().rposition(|queue| !mem::replace(&mut queue.has_helper, true))
         })
     }
 
-    pub(super) fn remove_helper(&self, place: usize) {
-        let _waker = self.state.with(|state| mem::take(&mut state.helpers[place]));
+    pub(super) fn remove_helper(&self, number: usize) {
+        // The waker is the host's code, so it is dropped outside the lock.
+        let _waker = self.state.with(|state| {
+            let queue = &mut state.queues[number];
+            queue.has_helper = false;
+            queue.helper_waker.take()
+        });
     }
 
-    /// Takes one step for the helper in `place`, or arranges for `waker` to be woken when it can.
-    pub(super) fn help(&self, place: usize, waker: &Waker) -> Help {
+    /// Takes one step for the helper of queue `number`, or arranges for `waker` to be woken when
+    /// there is one to take.
+    pub(super) fn help(&self, number: usize, waker: &Waker) -> Help {
         let limit = self.pool.limit();
-        // The cursor starts with the first sibling, so helpers start with the last.
-        let turn = self.state.with(|state| state.take_turn(state.queues.len() - 1 - place, limit));
+        let turn = self.state.with(|state| state.take_turn(number, limit));
         if let Some(turn) = turn {
             self.step(turn, STEP_BYTES);
             return Help::Again;
@@ -229,7 +228,7 @@ impl<T: Produce> Queues<T> {
             _ if state.is_closed => Help::End,
             Some(_) => Help::Again,
             None => {
-                mem::swap(&mut state.helpers[place].waker, &mut waker);
+                mem::swap(&mut state.queues[number].helper_waker, &mut waker);
                 Help::Sleep
             }
         })
@@ -245,7 +244,7 @@ impl<T: Produce> Queues<T> {
         for number in 0..count {
             drop(self.state.with(|state| state.queues[number].producer.take()));
             while self.state.with(|state| state.queues[number].pop()).is_some() {}
-            let waker = self.state.with(|state| state.helpers[number].waker.take());
+            let waker = self.state.with(|state| state.queues[number].helper_waker.take());
             waker.into_iter().for_each(Waker::wake);
         }
     }

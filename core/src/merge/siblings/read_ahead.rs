@@ -8,7 +8,7 @@ use core::{
 use super::queues::{Help, Queues};
 use crate::{memory::Shared, operator::Produce};
 
-/// The queues and its place among their helpers, or `None` if there is nothing for it to do.
+/// The queues and the number of the one that it prefers, or `None` if it has nothing to do.
 pub(super) struct ReadAhead<T: Produce>(Option<(Shared<Queues<T>>, usize)>);
 
 impl<T: Produce> ReadAhead<T> {
@@ -21,8 +21,8 @@ impl<T: Produce> Future for ReadAhead<T> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let Some((queues, place)) = &self.0 else { return Poll::Ready(()) };
-        match queues.help(*place, context.waker()) {
+        let Some((queues, number)) = &self.0 else { return Poll::Ready(()) };
+        match queues.help(*number, context.waker()) {
             Help::Again => context.waker().wake_by_ref(),
             Help::Sleep => {}
             Help::End => return Poll::Ready(()),
@@ -33,6 +33,6 @@ impl<T: Produce> Future for ReadAhead<T> {
 
 impl<T: Produce> Drop for ReadAhead<T> {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(queues, place)| queues.remove_helper(*place));
+        self.0.iter().for_each(|(queues, number)| queues.remove_helper(*number));
     }
 }
