@@ -200,11 +200,12 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
         hasher: &impl KeyHasher,
     ) -> Result<()> {
         self.drain(|spare, rows| {
-            let groups = rows.chunks_exact(KEY + STATE).map(|row| row.split_at(KEY));
-            partitions.push_all(
-                spare,
-                groups.map(|(key, state)| (hasher.hash(key), Frame::state(key, state))),
-            )
+            let mut groups = rows.chunks_exact(KEY + STATE).map(|row| row.split_at(KEY));
+            let mut writer = partitions.write_through(spare)?;
+            groups.try_for_each(|(key, state)| {
+                writer.push(hasher.hash(key), Frame::state(key, state))
+            })?;
+            writer.finish()
         })
     }
 

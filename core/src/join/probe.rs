@@ -125,16 +125,7 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     /// once. The peak is the larger of theirs, and the id is the probe's.
     pub fn usage(&self) -> Usage {
         let (own, build) = (self.deferred.usage(), self.join.build.usage());
-        let used = own.used + build.used;
-        Usage {
-            used,
-            spillable: own.spillable + build.spillable,
-            peak: own.peak.max(build.peak).max(used),
-            bytes_spilled: own.bytes_spilled + build.bytes_spilled,
-            bytes_read: own.bytes_read + build.bytes_read,
-            spill_count: own.spill_count + build.spill_count,
-            ..own
-        }
+        Usage { peak: own.peak.max(build.peak).max(own.used + build.used), ..own.plus(build) }
     }
 
     /// Runs a call in the probe's cell. After a failure the batch gives no more results.

@@ -122,16 +122,6 @@ impl<L: Layout> ExternalSort<L> {
         }
     }
 
-    /// Spills the pieces that [`give_up`](Self::give_up) leaves in the reserve.
-    pub(crate) fn spill_pieces(&mut self, coder: &mut Coder) -> Result<()> {
-        self.stop_merge(coder)?;
-        self.close_piece(&mut { Budget::UNLIMITED });
-        if self.pieces > 0 {
-            self.start_spill(usize::MAX);
-        }
-        self.give_up(0, coder)
-    }
-
     /// Frees what costs no rewriting, while more than `goal` is held. Returns `true` if that is
     /// not enough, and it has started a spill.
     #[inline(always)]

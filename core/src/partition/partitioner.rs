@@ -241,20 +241,8 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         self.splitter.push(partition, frame, output)
     }
 
-    /// Appends rows, which come with their hashes, and asks for no memory. It writes them through
-    /// `spare` if that is larger than the buffers, so a reclaim makes large writes too.
-    #[inline(always)]
-    pub(crate) fn push_all<'a>(
-        &mut self,
-        spare: &mut [u8],
-        rows: impl Iterator<Item = (u64, Frame<'a>)>,
-    ) -> Result<()> {
-        let mut writer = self.write_through(spare)?;
-        rows.into_iter().try_for_each(|(hash, frame)| writer.push(hash, frame))?;
-        writer.finish()
-    }
-
-    /// As `push_all`, for rows that are lent one at a time.
+    /// A writer that appends rows and asks for no memory. It collects them in `spare` if that is
+    /// larger than the buffers, so a reclaim makes large writes too.
     pub(crate) fn write_through<'a>(
         &'a mut self,
         spare: &'a mut [u8],

@@ -100,9 +100,10 @@ impl<L: Layout> Sorting<L> {
         Ok(())
     }
 
+    /// Spills every row, also those in the reserve, which `give_up` leaves.
     pub(super) fn evict(&mut self) -> Result<()> {
         self.give_up(usize::MAX)?;
-        self.sort.spill_pieces(&mut self.coder)
+        self.sort.spill_all(&mut self.coder)
     }
 
     /// Ends the input.
