@@ -145,7 +145,7 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ///
     /// A failure of the store.
     pub fn evict(&mut self) -> Result<()> {
-        self.probe.join.build.call(BuildSide::evict_all)
+        self.probe.join.build.call(BuildSide::evict_all).map_err(|error| self.probe.fail(error))
     }
 
     /// What the join holds, and what it has spilled, as in [`Probe::usage`].

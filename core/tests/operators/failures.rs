@@ -1,8 +1,10 @@
 //! An allocator or a store that fails. The drivers check each record, and that errors latch.
 
-use spillmap::{Aggregator, Error, Pool, Sorter, Spill, combine::Count};
+use std::task::Poll;
+
+use spillmap::{Aggregator, Error, Join, JoinKind, Pool, Sorter, Spill, Step, combine::Count};
 use spillmap_test_support::{
-    FailingStore, Faults, Plan, Rig, Rival, STORE_ERROR_CODE,
+    FailingStore, Faults, Plan, Rig, Rival, STORE_ERROR_CODE, Wakes,
     aggregator_model::{self, Fold},
     awkward_rows,
     sorter_model::{self, Order, Widths},
@@ -225,4 +227,19 @@ fn a_store_that_fills_at_any_point_never_shortens_the_answer() {
         let enough = (0..5 * input_kib as u64).find(is_enough);
         assert!(enough.is_some_and(|kib| kib > input_kib as u64 / 2), "{enough:?} for {input_kib}");
     }
+}
+
+#[test]
+fn a_failed_evict_wakes_a_join_sibling_that_waits() {
+    let (rig, wakes) = (Rig::new(1 << 20), Wakes::default());
+    let mut first = Join::new(&rig.pool, &rig.spill, JoinKind::Inner).unwrap();
+    let mut waiting = first.sibling().unwrap().probe([("key", "")]).unwrap();
+    let mut step = || wakes.poll(|context| Poll::Ready(waiting.step(1, context.waker())));
+    assert_eq!(step(), Poll::Ready(Ok(Step::Waiting)));
+
+    first.push_batch((0..20_000u32).map(|key| (key.to_le_bytes(), b""))).unwrap();
+    rig.store.writes().set(Plan::From(0));
+    let error = first.evict().unwrap_err();
+    assert!(matches!(error, Error::StoreFailed { .. }) && wakes.count() == 1);
+    assert_eq!(step(), Poll::Ready(Err(error)));
 }
