@@ -255,8 +255,11 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         })
     }
 
-    /// Moves all its groups to the store, even those in the reserve, which no reclaim takes. The
-    /// answer stays the same, so an engine's tests can use it to spill small inputs.
+    /// Moves all its groups to the store. The answer stays the same.
+    ///
+    /// This lets an engine run its own test queries through the spilled path, however small their
+    /// input. [`Pool::reclaim`] cannot do that, since it leaves the groups that fit in the
+    /// aggregator's reserve. To get memory back, call `reclaim` instead.
     ///
     /// # Errors
     ///

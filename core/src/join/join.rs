@@ -138,8 +138,11 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
         }
     }
 
-    /// Moves all its build rows to the store, even those in the reserve, which no reclaim takes. The
-    /// answer stays the same, so an engine's tests can use it to spill small inputs.
+    /// Moves all its build rows to the store. The answer stays the same.
+    ///
+    /// This lets an engine run its own test queries through the spilled path, however small their
+    /// input. [`Pool::reclaim`](crate::Pool::reclaim) cannot do that, since it leaves the build
+    /// rows that fit in the join's reserve. To get memory back, call `reclaim` instead.
     ///
     /// # Errors
     ///

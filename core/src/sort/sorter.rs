@@ -137,8 +137,11 @@ impl<L: Layout> Sorter<L> {
         Origin::cursor(self.operator, self.member, true, Sorting::finish).map(Sorted)
     }
 
-    /// Moves all its records to the store, even those in the reserve, which no reclaim takes. The
-    /// answer stays the same, so an engine's tests can use it to spill small inputs.
+    /// Moves all its records to the store. The answer stays the same.
+    ///
+    /// This lets an engine run its own test queries through the spilled path, however small their
+    /// input. [`Pool::reclaim`] cannot do that, since it leaves the records that fit in the
+    /// sorter's reserve. To get memory back, call `reclaim` instead.
     ///
     /// # Errors
     ///
