@@ -201,7 +201,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         }
     }
 
-    #[inline(never)] // Its copies must not lie under the making of the sibling.
+    #[inline(never)] // Keeps its copies off the stack while the sibling is made.
     fn options(&self) -> Result<(C, H, Sizing)>
     where
         C: Clone,
@@ -218,7 +218,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         })
     }
 
-    /// What they share is made with neither cell locked, so that both can be asked for the memory.
+    /// Makes this aggregator and `sibling` share their partitions. Neither cell is locked while
+    /// memory is requested, so that both can be asked to spill for it.
     #[inline(never)]
     fn share_with(&self, sibling: &Operator<Grouping<C, H, L>>) -> Result<()> {
         let (shared, fan_out) = self.operator.call(|own| {
@@ -314,7 +315,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
         let mut callbacks = Some((combiner, hasher));
         Operator::new(pool, name, Self::reserve(sizing), |own| {
             let storage = Storage::new(own, spill, sizing)?;
-            // Nothing after this can be refused, so no later attempt finds them gone.
+            // Nothing after this can be refused, so the closure is not called again once it has
+            // taken the callbacks.
             let (combiner, hasher) = callbacks.take().ok_or(Error::Poisoned)?;
             let (intake, stage) = (Intake::default(), Stage::Input);
             Ok(Grouping { combiner, hasher, storage, intake, stage, must_sort: false })

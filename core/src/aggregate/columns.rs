@@ -159,7 +159,8 @@ impl<'a, A: Fn(usize) -> Frame<'a>, C: Combiner, H: KeyHasher> Rows<'_, A, C, H>
         }
     }
 
-    /// Removes the keys that these rows, which were the last, have added.
+    /// Removes the keys that the rows `numbers` have added, which must be the table's newest. It
+    /// undoes the rows from a refused one on, so that they leave no trace.
     #[cold]
     fn take_back<const KEY: usize, const STATE: usize>(
         &self,

@@ -26,7 +26,7 @@ pub(super) enum Stage {
     NextPartition,
     /// The partition's rows are folded into the table.
     Loading,
-    /// They did not fit, and are read again to be split.
+    /// The partition's rows did not fit, and are read again to be split.
     Splitting,
     /// The reader's rows go to the sort.
     Sorting,
@@ -96,7 +96,8 @@ impl<L: Grouped> Storage<L> {
         parts.iter().sum()
     }
 
-    /// Each stage has a frame of its own, so that they are not on the stack together.
+    /// It is built in three functions that are not inlined, so that their large frames are not all
+    /// on the stack together.
     #[inline(always)]
     pub(super) fn new(pool: &Pool, spill: &Spill, sizing: &Sizing) -> Result<Boxed<Self>> {
         Self::with_boxes(Self::boxes(pool, spill, sizing)?, pool, sizing)

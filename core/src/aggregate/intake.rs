@@ -1,4 +1,4 @@
-//! The way of the caller's rows into the table, or past it to their partitions.
+//! Taking the caller's rows: each is folded into the table, or sent straight to its partition.
 
 use core::{cell::Cell, iter};
 
@@ -49,7 +49,8 @@ pub(super) trait Fold: Grouped {
 }
 
 impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
-    /// Takes one row, however long or bad it is. Batches leave such rows to this.
+    /// Takes one row, with every check. A batch calls this for a row that is invalid, or needs a
+    /// larger reserve.
     #[inline(never)]
     pub(super) fn push(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
         self.review_if_due()?;
@@ -58,8 +59,9 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         self.absorb(self.hasher.hash(frame.key), frame)
     }
 
-    /// Refuses a row for what it is, whatever its group holds and wherever that is. Otherwise it
-    /// makes the reserve large enough for the row and its state.
+    /// Refuses a row that is invalid by itself, so that the answer does not depend on whether its
+    /// group has been spilled. For a valid row, makes the reserve large enough for it and its
+    /// state.
     #[inline(never)]
     fn admit(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
         match L::WIDTHS {
@@ -243,7 +245,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
         partitions.push(hash, Frame::state(key, state))
     }
 
-    /// Finds a place for a row that the table has no room for.
+    /// Spills a row that the table has no room for, after freezing or flushing the table.
     #[cold]
     #[inline(never)]
     fn overflow(&mut self, hash: u64, frame: Frame<'_>, reason: NoRoom) -> Result<()> {
@@ -338,7 +340,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Spillable for Grouping
         self.storage.sibling.iter().for_each(|sibling| sibling.party.note_failure(error));
     }
 
-    /// It frees what costs least first: unused pages, then wide buffers, then the groups.
+    /// Frees what costs least first: unused pages, then wide buffers, then the groups.
     fn give_up(&mut self, bytes: usize) -> Result<()> {
         let Storage { table, table_reserve, partitions, sort, pool, .. } = &mut *self.storage;
         let goal = pool.held().saturating_sub(bytes);
@@ -377,7 +379,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Enlarge for Grouping<C
     }
 }
 
-/// A combiner's error, as it stands for the aggregator. One that has left a trace is final.
+/// Classifies a combiner's error. It is final if the combiner may have changed the state, and
+/// otherwise refuses only the row.
 #[inline(always)]
 pub(super) fn failure_of(state: &State<'_>, error: Error) -> Failure {
     if state.is_touched() { Failure::Final(error) } else { Failure::Refusal(error) }

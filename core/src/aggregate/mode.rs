@@ -1,8 +1,10 @@
-//! Where new rows go, and how that is chosen from the duplicates found lately. Decisions only.
+//! Where new rows go, and how that is chosen from the duplicates found lately. The choice is made
+//! here, and `intake.rs` acts on it.
 
 /// The mode is reviewed after this many rows for each partition.
 const REVIEW_ROWS: usize = 64;
-/// A lookup costs about this part of what a hit saves.
+/// The table is worth asking if at least one row in this many finds its key there, since a hit
+/// saves about this many times the cost of a lookup.
 const USEFUL_HIT_SHARE: usize = 4;
 /// The shortest and the longest that a useless table is bypassed, in reviews.
 const MIN_BYPASS: usize = 16;
@@ -29,7 +31,7 @@ pub(super) struct Intake {
     pub(super) misses: usize,
     /// The number of rows at which the next review is due.
     pub(super) next_review: usize,
-    /// Whether the table has been emptied since then.
+    /// Whether the table has been emptied since the last review.
     is_fresh: bool,
     /// How many reviews the next bypass lasts, and how many are left of this one.
     bypass: usize,
@@ -61,8 +63,8 @@ impl Intake {
         }
     }
 
-    /// What holds until the next review, and whether the table must be flushed first. The aggregator
-    /// could now have `room_bytes` in all.
+    /// Returns the mode and the counters for the rows up to the next review, and whether the table
+    /// must be flushed first. `room_bytes` is all the memory that the aggregator could now have.
     pub(super) fn reviewed(
         mut self,
         table_is_large: bool,
@@ -81,7 +83,7 @@ impl Intake {
             self.bypass_left = self.bypass_left.saturating_sub(1);
             self.mode = if self.bypass_left == 0 { Mode::Filling } else { Mode::Bypass };
         } else if self.is_fresh {
-            // There is nothing to judge.
+            // The hits were counted before a flush, so the mode stays as it is.
         } else if is_useful {
             (self.mode, self.bypass) = (if is_full { Mode::Frozen } else { Mode::Filling }, 0);
         } else if is_full {

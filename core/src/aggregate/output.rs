@@ -25,7 +25,8 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
             if sibling.is_none() {
                 return Ok(());
             }
-            // Siblings meet by partition, but what has fitted so far stays off the store.
+            // Siblings exchange their groups as partitions. These groups have fitted in memory, so
+            // their partitions stay there too, until the pool asks for it.
             partitions.tape.hold_in_memory(pool);
         }
         self.flush_table()?;
@@ -39,7 +40,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Grouping<C, H, L> {
     #[inline(never)]
     fn next_partition(&mut self, budget: &mut Budget, waker: Option<&Waker>) -> Result<()> {
         let storage = &mut *self.storage;
-        // Even an empty partition costs something, so a step ends among many of them.
+        // Empty partitions are charged too, or one step could pass over any number of them.
         budget.spend(storage.sizing.min_block);
         let next = match (storage.partitions.pop(), &mut storage.sibling) {
             (None, Some(sibling)) => {

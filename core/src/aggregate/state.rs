@@ -95,7 +95,7 @@ pub struct State<'a> {
     place: Place,
     /// Whether the combiner may have changed the bytes where the state started.
     is_touched: bool,
-    /// Whether it was refused a length for lack of scratch space.
+    /// Whether the combiner asked for more than `room` when there was no scratch space.
     was_cramped: bool,
 }
 

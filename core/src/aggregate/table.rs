@@ -78,7 +78,8 @@ impl GroupTable for Table {
         self.bytes()
     }
 
-    /// Or else as large as it can be: in a fuller index, every miss would be a long search.
+    /// A table whose index is overdue to grow counts as large too: with more keys, every miss would
+    /// be a long search.
     fn is_large(&self) -> bool {
         self.bytes() >= 4 << 20 || self.is_overdue()
     }
@@ -191,7 +192,7 @@ impl<const KEY: usize, const STATE: usize> GroupTable for FixedTable<KEY, STATE>
         Ok(next.map(|slot| Position(slot as u64)))
     }
 
-    /// The slots before a position have been emptied, so it needs none.
+    /// The position is not needed, since `move_out` has emptied the slots before it.
     #[inline(never)]
     fn flush(
         &mut self,

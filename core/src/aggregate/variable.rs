@@ -14,7 +14,7 @@ use crate::{
     operator::Enlarge,
 };
 
-/// What has become of a state that a combiner was given in its record.
+/// The length and the place of a state after a combiner has worked on it in the table.
 #[derive(Clone, Copy)]
 struct Folded {
     len: usize,
@@ -97,7 +97,8 @@ impl Fold for Variable {
             |_, _, _| false,
             #[inline(always)]
             |this, _, hash, frame| {
-                // Only a store that forges blocks could bring a longer one.
+                // Only a store that forges blocks could bring a record longer than the reserve
+                // holds.
                 check_record(frame.key, frame.value, this.storage.sizing.record).map_err(Some)?;
                 match Self::fold_row(this, hash, frame).map_err(Failure::error) {
                     Ok(None) => Ok(()),
@@ -114,7 +115,8 @@ impl Fold for Variable {
 }
 
 impl<C: Combiner, H: KeyHasher + Send + 'static> Grouping<C, H, Variable> {
-    /// Any case. It leaves the action to the caller, so that its frame is not above a request.
+    /// The full lookup, for a row that the quick one cannot settle. The caller carries out the
+    /// action, so that this frame is not on the stack during a request for memory.
     #[inline(never)]
     fn search(&mut self, hash: u64, frame: Frame<'_>) -> Result<Action, Failure> {
         let Storage { table, scratch, .. } = &mut *self.storage;

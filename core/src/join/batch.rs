@@ -37,7 +37,8 @@ pub(super) struct Batch<L: JoinLayout> {
     pub(super) answers: L::Answers,
     pub(super) candidates: Candidates,
     pub(super) state: State,
-    /// Set if a lookup ran out of room among the values of the first resident row.
+    /// Set if a lookup ran out of room for results part-way through the first resident row's
+    /// matches.
     pub(super) pause: Option<Pause>,
     pub(super) scan: Option<Scan>,
     /// Whether `probe` reads build rows, and `build` probe rows.
@@ -63,7 +64,8 @@ pub(super) struct Pause {
     pub(super) visited: usize,
 }
 
-/// The rows that a batch's candidates refer to. It borrows only their fields.
+/// The rows that a batch's candidates refer to. It is a macro so that it borrows only the fields
+/// that it needs, and `candidates` can be borrowed mutably beside it.
 macro_rules! sides {
     ($batch:expr) => {
         Sides {
@@ -194,7 +196,8 @@ impl<L: JoinLayout> Batch<L> {
                 return true;
             }
             if mem::take(&mut self.owes_marks) {
-                // The row has had all its results. It stays, to meet its key's rows in a table.
+                // The row has had all its results. It stays in the batch, flagged, so that a later
+                // lookup marks the build rows that it matches.
                 let entry = &mut self.router.resident.left_mut()[0];
                 self.probe.frames_mut().set_flag(entry.offset as usize);
                 entry.is_settled = true;

@@ -10,9 +10,9 @@ use crate::{
     partition::first_level_partition,
 };
 
-/// With these, about 1 absent key in 100 passes.
+/// With this many bits a key, about 1 absent key in 100 passes.
 const MOST_BITS_PER_KEY: u64 = 16;
-/// With these, about 1 in 6 does.
+/// With this many, about 1 absent key in 6 passes.
 const LEAST_BITS_PER_KEY: u64 = 4;
 const CACHED_BYTES: usize = 512 << 10;
 

@@ -22,7 +22,8 @@ use crate::{
     partition::{Partitioner, SharedRuns},
 };
 
-/// Each shard has a part of the reserve, so a small pool has one for this much of its limit.
+/// Each shard adds to the reserve, so a join has at most one shard for this many bytes of the
+/// limit.
 const LIMIT_PER_SHARD: usize = 32 << 10;
 /// A table takes up to about this many times the bytes of its rows' run.
 pub(super) const TABLE_BYTES_PER_RUN_BYTE: usize = 4;
@@ -46,7 +47,8 @@ pub(super) struct SharedJoin<H: JoinHasher, L: JoinLayout> {
     pub(super) spill: Spill,
 }
 
-/// Probes read the build side's partitions from its tape. It is their only writer.
+/// Probes read the build side's partitions from its tape. All siblings write to that one tape, so
+/// only writer 0 exists.
 impl<H: JoinHasher, L: JoinLayout> SharedRuns for SharedJoin<H, L> {
     fn with_run<R>(
         &self,
@@ -81,18 +83,19 @@ pub(super) struct Placement {
 pub(super) struct Tally {
     pub(super) rows: u64,
     pub(super) has_duplicate: bool,
-    /// Keys that go straight to the store are not compared.
+    /// Whether a key went straight to the store, so that a duplicate could have been missed.
     pub(super) has_uncompared: bool,
 }
 
 pub(super) struct BuildSide<H, L: JoinLayout> {
     pub(super) shards: Shards<L::Table>,
-    /// Its lock is for siblings that build, as a shard's is.
+    /// The lock lets siblings append rows while they hold only the cell's read lock.
     pub(super) partitions: TryLock<Boxed<Partitioner<L::Rows, 1>>>,
     pub(super) placement: Placement,
-    /// It is empty until a reload has filled it.
+    /// The keys of the spilled shards. It is empty until a reload has filled it.
     pub(super) bloom: BloomFilter,
-    /// Memory that is kept for that, since the probes would take all that the tables leave.
+    /// Memory set aside for the Bloom filter. Otherwise the probes' buffers would take all that the
+    /// tables leave.
     bloom_room: Page,
     pub(super) has_tried_bloom: bool,
     pub(super) reload: Boxed<Option<Reload<L::Rows>>>,
@@ -198,7 +201,8 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
                 }
                 Err(error) if error.is_out_of_room() => {
                     self.evict_shard()?;
-                    // The buffers go first, or the other tables would take what has been freed.
+                    // Widen the partitions' buffers now, or the other tables would take what has
+                    // been freed.
                     self.partitions.get_mut().widen();
                 }
                 Err(error) => return Err(error),
@@ -338,7 +342,8 @@ impl<H: JoinHasher, L: JoinLayout> Spillable for BuildSide<H, L> {
     fn give_up(&mut self, bytes: usize) -> Result<()> {
         let target = self.pool.held().saturating_sub(bytes);
         self.cancel_reload();
-        // The Bloom filter goes last, since a byte of it spares far more rows than a byte of a table.
+        // The Bloom filter is freed last: byte for byte, it keeps far more probe rows off the store
+        // than a table does.
         while self.pool.held() > target {
             if self.has_only_reserve() {
                 self.free_bloom();

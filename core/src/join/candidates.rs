@@ -52,7 +52,7 @@ impl<'a, L: Layout> Sides<'a, L> {
     }
 }
 
-/// What the candidates that are results are given as.
+/// Whether a candidate that is a result is given as a pair, or as its build row alone.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Form {
     #[default]

@@ -14,7 +14,8 @@ use crate::{
     error::{Result, check_width},
 };
 
-/// What columns of probe rows come to: an [`Answer`](crate::Answer) for many results at once.
+/// An [`Answer`](crate::Answer) for many results at once, from probe rows that were given as
+/// columns.
 ///
 /// It is exhaustive, so that a `match` must say what it does about deferred rows.
 #[derive(Clone, Copy, Debug)]

@@ -17,7 +17,8 @@ use crate::{
     operator::Sizing,
 };
 
-/// A search overlaps its own misses in tables of up to this size, which the second cache holds.
+/// Tables of up to this size fit the L2 cache, where a search overlaps its own misses and needs no
+/// prefetching.
 const UNPREFETCHED_BYTES: usize = 3 << 19;
 
 /// Some results of a [fixed-width](crate::JoinBuilder::fixed_width) join, as columns of one length,
@@ -200,14 +201,15 @@ impl<const KEY: usize, const VALUE: usize> JoinLayout for Fixed<KEY, VALUE> {
             return 0;
         }
         let entries = &entries[..entries.len().min(answers.capacity)];
-        // Without the first row's flag, each row's key is at its entry's offset.
+        // Each row starts with a flag byte. Dropping the first puts each key at its entry's offset.
         let rows = rows.bytes().get(1..).unwrap_or_default();
         let (has_probe, flags) = answers.flags.split_at_mut(answers.capacity);
         let (has_build, is_matched) = flags.split_at_mut(answers.capacity);
         let keys = column_mut::<KEY>(&mut answers.keys, entries.len());
         let probe = column_mut::<VALUE>(&mut answers.probe, entries.len());
         let build = column_mut::<VALUE>(&mut answers.build, entries.len());
-        // The choice is made once for all rows, unless the tables are at a size where they differ.
+        // Whether a table has buckets depends on its size. If all tables agree, the search is
+        // compiled without that test.
         let in_use =
             || tables.iter().map(|table| &table.first_values).filter(|table| !table.is_empty());
         let matched = if in_use().all(|table| !table.has_buckets()) {

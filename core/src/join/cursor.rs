@@ -79,7 +79,7 @@ fn or_waiting(outcome: Result<Step>) -> Result<Step> {
     if outcome == Err(Error::WouldBlock) { Ok(Step::Waiting) } else { outcome }
 }
 
-/// What a batch of probe rows comes to.
+/// One item of the answer to a batch of probe rows.
 ///
 /// It is exhaustive, so that a `match` must say what it does about deferred rows.
 #[derive(Clone, Copy, Debug)]

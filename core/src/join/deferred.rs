@@ -45,7 +45,8 @@ pub(super) enum Phase {
     Loaded,
     /// The table gives its unmatched rows, from this one on.
     GivingUnmatched(Address),
-    /// They do not fit, or the table has been reclaimed. A split or a nested loop follows.
+    /// The build rows do not fit, or the table has been reclaimed. A split or a nested loop
+    /// follows.
     Unloaded,
     /// A nested loop with the sides swapped finds the build rows that are results by themselves.
     Swapped,
@@ -115,7 +116,8 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
         })
     }
 
-    /// Enlarges the probe's reserve to `sizing`. The batch goes first: it must hold every block.
+    /// Enlarges the probe's reserve to `sizing`. The batch grows first, or a refusal could leave
+    /// the partitions writing blocks too long for it.
     pub(super) fn enlarge(
         &mut self,
         batch: &mut Batch<L>,
@@ -130,7 +132,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
         Ok(())
     }
 
-    /// It is [`Error::WouldBlock`] until every sibling has ended its build rows.
+    /// Returns [`Error::WouldBlock`] until every sibling has ended its build rows.
     #[inline]
     pub(super) fn wait_for_builders(&mut self, waker: Option<&Waker>) -> Result<()> {
         if let Some(builder) = &self.builder {

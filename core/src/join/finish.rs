@@ -51,7 +51,8 @@ impl<H: KeyHasher> KeyHasher for PartitionHasher<'_, H> {
     #[inline(always)]
     fn hash(&self, key: &[u8]) -> u64 {
         let hash = self.user.hash(key);
-        // Doubled, so that the sum is an odd multiple where the two hashers are the same.
+        // If both hashers are the same, a plain sum would be twice the hash and lose a bit. With
+        // ours doubled it is three times the hash, which loses none.
         self.own.as_ref().map_or(hash, |own| own.hash(key).wrapping_mul(2).wrapping_add(hash))
     }
 }
@@ -143,7 +144,7 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
     /// Takes a partition, and starts on it if it can have results. Returns `false` if there is none.
     #[inline(never)]
     fn next_partition(&mut self, batch: &mut Batch<L>, budget: &mut Budget) -> Result<bool> {
-        // Even an empty partition costs something, so a step ends among many of them.
+        // Empty partitions are charged too, or one step could pass over any number of them.
         budget.spend(batch.sizing.min_block);
         self.current = match (self.partitions.pop(), &mut self.sibling) {
             (Some(own), _) => own,
@@ -206,7 +207,8 @@ impl<H: JoinHasher, L: JoinLayout> DeferredRows<H, L> {
         }
     }
 
-    /// Starts to find the build rows that are results by themselves with no table, if there can be any.
+    /// Starts a nested loop with the sides swapped, if the partition can have build rows that are
+    /// results by themselves. It is used when there is no table to hold their marks.
     fn start_swapped(&mut self, batch: &mut Batch<L>) {
         let build = self.join.rules.build;
         if !self.has_scanned {

@@ -66,7 +66,8 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         let row = Frame::new(key, value);
         if !is_usual::<L>(row, self.probe.batch.sizing.usual_record) {
-            // Through the build side's cell, which reports an earlier failure in its place.
+            // A refusal goes through the build side's cell, so that an earlier failure is reported
+            // instead.
             let admitted = self.probe.admit(row);
             self.probe.join.build.feed(|_| admitted.map_err(Failure::Refusal))?;
         }

@@ -63,7 +63,7 @@ pub(super) enum Keeps {
     Marks,
 }
 
-/// What a kind of join comes to.
+/// Which results a kind of join gives, and what its tables must keep for them.
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
     pub(super) gives_pairs: bool,

@@ -15,9 +15,10 @@ use crate::{
     operator::Budget,
 };
 
-/// Build rows that are passed over cost time too. A list ends after this many for each of its places.
+/// Build rows that are passed over cost time too. A lookup ends after visiting this many for each
+/// candidate that its list can hold.
 const VISITS_PER_CANDIDATE: usize = 8;
-/// What visiting a build row counts for in a step.
+/// The bytes that a step's budget is charged for visiting a build row.
 const VISIT_BYTES: usize = 16;
 
 impl<L: JoinLayout> Batch<L> {

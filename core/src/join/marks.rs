@@ -3,7 +3,8 @@
 //! A row is marked once it is *settled*: it has had a match, or has been given as unmatched. Probes
 //! share a table, so they set marks atomically, and only the one that sets a mark gives its row.
 //!
-//! A row's bit is the number of its first eight bytes in the table's pages, laid end to end.
+//! There is one bit for every eight bytes of the table's rows, page after page. A row's mark is the
+//! bit of its first eight bytes.
 
 use crate::{
     error::Result,

@@ -78,9 +78,10 @@
 //!
 //! The build side is one [cell](crate::operator), and each probe's deferred rows are another. A
 //! probe locks its own cell, and then the build side for one batch or one block: to read, or to
-//! write for a reload. The filter runs under that read lock. Siblings build under it too, with a lock
-//! for each shard. A table that is refused memory there is evicted under the write lock. The build side never takes a probe's
-//! lock. The batch is in no cell, so no lock is held while the caller has a result.
+//! write for a reload. The filter runs under that read lock. Siblings build under it too, with a
+//! lock for each shard. A table that is refused memory there is evicted under the write lock. The
+//! build side never takes a probe's lock. The batch is in no cell, so no lock is held while the
+//! caller has a result.
 
 #![expect(private_bounds, reason = "the layouts are `Variable` and `Fixed`")]
 

@@ -21,7 +21,7 @@ pub(super) struct Scan {
     offset: usize,
     next: usize,
     end: usize,
-    /// The rows of the key that a table gave before it was taken away.
+    /// How many of the paused row's matches to skip, since a table gave them before it was evicted.
     skip: usize,
     is_for_paused_row: bool,
 }

@@ -158,7 +158,7 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     }
 
     /// Checks a row of either side that is not usual, and enlarges the reserve for it. A refusal
-    /// goes through the cell, which reports an earlier failure in its place.
+    /// goes through the cell, so that an earlier failure is reported instead.
     #[cold]
     #[inline(never)]
     pub(super) fn admit(&mut self, row: Frame<'_>) -> Result<()> {
@@ -190,7 +190,7 @@ impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
     #[cold]
     #[inline(never)]
     fn enlarge_for_load(&mut self) -> bool {
-        // Halved at the top of the range, so that it can go on doubling.
+        // Capped, so that doubling it cannot overflow.
         self.load = self.load.min(usize::MAX / 4);
         self.batch.sizing.next_load = 2 * self.load;
         let larger = self.batch.sizing.for_load(self.load, self.deferred.pool().share());

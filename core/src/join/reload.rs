@@ -64,7 +64,8 @@ impl<H: JoinHasher, L: JoinLayout> BuildSide<H, L> {
             let bloom_bytes = bloom_bytes?;
             self.free_bloom();
             let room = self.pool.obtainable().saturating_sub(buffer_bytes).min(bloom_bytes);
-            // A reloaded shard is evicted with no look at its keys, so they go in now.
+            // The filter covers reloaded shards too, since evicting one again does not visit its
+            // keys.
             (shards, bloom) =
                 (0..stored, Some(BloomFilter::new(&self.pool, room, self.tally.rows)?));
             self.has_tried_bloom = true;

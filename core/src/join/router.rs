@@ -41,7 +41,8 @@ pub(super) struct Entry {
     pub(super) shard: u16,
     /// Whether the row has met a match, if it is answered in more than one go.
     pub(super) is_matched: bool,
-    /// Whether the row is flagged: it has had its results, and can only settle other rows.
+    /// Whether the row is flagged: it has had its results, and is kept only to mark the rows that
+    /// it matches.
     pub(super) is_settled: bool,
 }
 
@@ -214,7 +215,8 @@ impl Router {
                 false => mask(some, |entry| usize::from(entry.shard) < spilled_shards),
             };
             let Some(filter) = filter else { continue };
-            // Each test prefetches for a later row, so with a large filter no row is left out.
+            // Each test prefetches for a later row. So with a large filter every row is tested, or
+            // some prefetches would be skipped.
             let tested = if ahead.is_empty() { on_store[number] } else { first_bits(some.len()) };
             let mut ruled_out = 0;
             for bit in set_bits(tested) {

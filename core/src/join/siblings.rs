@@ -36,8 +36,8 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ///   others.
     ///
     /// If a sibling is dropped at any other time, the others that have not ended fail with
-    /// [`Abandoned`](crate::Error::Abandoned). A key's build values keep the order of each sibling's
-    /// pushes, and have none between siblings.
+    /// [`Abandoned`](crate::Error::Abandoned). A key's build values keep the order of each
+    /// sibling's pushes, but the order between siblings is unspecified.
     ///
     /// ```
     /// use std::thread;
@@ -71,9 +71,9 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     ///
     /// # Errors
     ///
-    /// The pool's refusal of another reserve, after which this join works on, but as one that
-    /// has siblings: [`Probe::sibling`] is refused. Siblings read each
-    /// other's rows, so each reserves for the [longest](crate::JoinBuilder::max_record_bytes) at once.
+    /// The pool's refusal of another reserve, after which this join still works, but counts as one
+    /// that has siblings: [`Probe::sibling`] is refused. Siblings read each other's rows, so each
+    /// reserves for the [longest](crate::JoinBuilder::max_record_bytes) at once.
     pub fn sibling(&mut self) -> Result<Self> {
         let shared = self.probe.call(|own, _| {
             let both = own.sibling.as_ref().zip(own.builder.as_ref());
@@ -111,8 +111,8 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
 }
 
 impl<H: JoinHasher, L: JoinLayout> Probe<H, L> {
-    /// Makes it one of the siblings. Its parts are made with no cell locked, so that any can be
-    /// asked for the memory.
+    /// Makes this probe one of the siblings. No cell is locked while memory is requested, so that
+    /// any can be asked to spill for it.
     #[inline(never)]
     fn enlist(&mut self, partitions: &Shared<SharedPartitions>, builders: &Barrier) -> Result<()> {
         let SharedJoin { pool, spill, .. } = &*self.join;

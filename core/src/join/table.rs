@@ -23,7 +23,7 @@ const CACHED_BYTES: usize = 256 << 10;
 
 /// All of a table's growth is optional, and a refusal leaves it as it was.
 pub(super) trait BuildTable<L>: Prefetch + Sized + Send + Sync + 'static {
-    /// The most memory that `new` takes.
+    /// The most memory that `make` takes.
     fn reserve(first_bytes: usize) -> usize;
 
     /// Makes a table that starts with about `first_bytes` for rows, and is one of `peers`. It goes
@@ -41,7 +41,7 @@ pub(super) trait BuildTable<L>: Prefetch + Sized + Send + Sync + 'static {
     fn presize(&mut self, _run_bytes: usize, _keeps: Keeps) {}
 
     /// Adds what it `keeps` of `row`, and returns whether its key is new. A flagged row is marked.
-    /// It is [`Error::MapFull`] where hashes collide so much that time would be quadratic.
+    /// Returns [`Error::MapFull`] where hashes collide so much that time would be quadratic.
     fn insert(
         &mut self,
         hash: u64,
@@ -213,7 +213,7 @@ impl BuildTable<Variable> for RowTable {
                 row.is_flagged,
             );
         }
-        // The processor does not foresee the ends of so many tables' pages.
+        // Rows are appended to more tables at once than the processor's own prefetcher follows.
         prefetch(records.pages.at(address).as_ptr().wrapping_add(192));
         Ok(is_new)
     }
@@ -253,8 +253,8 @@ impl BuildTable<Variable> for RowTable {
     }
 }
 
-/// Most build sides have unique keys, so only a key's first value is in its slot. Slots move, and
-/// have no marks, so a join with marks does not use them.
+/// The table for fixed-width rows. Most build sides have unique keys, so only a key's first value
+/// is in its slot. Slots move, and have no marks, so a join with marks does not use them.
 pub(super) struct FixedBuildTable<const KEY: usize, const VALUE: usize> {
     pub(super) first_values: FixedTable<KEY, VALUE>,
     pub(super) later_values: RowTable,

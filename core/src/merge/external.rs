@@ -91,7 +91,8 @@ impl<L: Layout> ExternalSort<L> {
         let (pool, bytes) = (&self.pool, buffer_bytes(sizing));
         let mut buffers = self.sources.reserve_pages().chain(self.open.reserve_page());
         buffers.try_for_each(|page| page.grow(pool, bytes, request))?;
-        // Last, since the readers must hold the blocks that are written through it.
+        // The write buffer grows last, or a refusal could leave it making blocks too long for the
+        // readers.
         self.runs.buffer.grow(pool, sizing.block - self.block_overhead, request)?;
         self.first_piece_bytes = first_piece_bytes(sizing, self.block_overhead);
         Ok(())
@@ -122,8 +123,8 @@ impl<L: Layout> ExternalSort<L> {
         }
     }
 
-    /// Frees what costs no rewriting, while more than `goal` is held. Returns `true` if that is
-    /// not enough, and it has started a spill.
+    /// Frees empty pages and then, if more than `goal` is still held, the readers of a merge.
+    /// Returns `true` if that is not enough, and it has started a spill.
     #[inline(always)]
     fn free_or_start_spill(&mut self, goal: usize, coder: &mut Coder) -> Result<bool> {
         self.free_kept_pages();

@@ -14,7 +14,8 @@ use crate::{
     operator::Budget,
 };
 
-/// Pieces stop growing at this part of the consumer's share, since their scratch space holds no rows.
+/// Pieces stop growing at the consumer's share divided by this, since their scratch space holds no
+/// rows.
 const PIECES_IN_SHARE: usize = 24;
 /// The unit in which backends usually place large blocks.
 const SYSTEM_PAGE_BYTES: usize = 4 << 10;

@@ -18,7 +18,8 @@ use crate::{
 pub(crate) struct Limit {
     /// How many rows are wanted, and have not been given yet.
     pub(crate) rows: u64,
-    /// Holds the cutoff: a key that the wanted number of rows are known not to come after.
+    /// Holds the cutoff: the key of the last wanted row at the last pruning. A new row whose key is
+    /// not before it cannot be wanted.
     pub(crate) key: Page,
     key_len: Option<usize>,
     /// In byte order, the start of the cutoff. A key with a greater start needs no comparison.
@@ -74,7 +75,8 @@ impl Limit {
     }
 }
 
-/// Cuts `results` to at most `rows`, and takes their number off that. Returns `true` if it is 0.
+/// Cuts `results` to at most `rows`, and takes their number off that. Returns `true` if no more are
+/// wanted.
 pub(crate) fn cut<L: Layout>(rows: &mut u64, results: &mut FrameBuffer<L>) -> bool {
     let mut len = 0;
     while *rows > 0

@@ -27,8 +27,8 @@ impl Order {
         self.custom().map_or_else(|| equal(a, b), |compare| compare(a, b).is_eq())
     }
 
-    /// The user's comparison, if there is one. Small code takes byte order for one too, and so links
-    /// neither the radix sort nor offset-value codes.
+    /// The user's comparison, if there is one. With `small_code`, byte order is also treated as
+    /// such a comparison, so that the program links neither the radix sort nor offset-value codes.
     #[inline]
     pub(super) fn custom(&self) -> Option<&Compare> {
         let by_bytes: &Compare = &|a, b| a.cmp(b);

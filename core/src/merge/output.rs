@@ -14,7 +14,8 @@ use crate::{
     operator::Budget,
 };
 
-/// A spill takes at least this part of the pieces, so that small requests do not make short runs.
+/// A spill takes at least the pieces' bytes divided by this, so that small requests do not make
+/// short runs.
 const MIN_SPILLED_PART: usize = 4;
 
 impl<L: Layout> ExternalSort<L> {
@@ -39,7 +40,7 @@ impl<L: Layout> ExternalSort<L> {
         Ok(false)
     }
 
-    /// Starts to merge into a run the oldest pieces, which hold at least `bytes` if all do.
+    /// Starts to merge the oldest pieces into a run: enough to free `bytes`, or else all of them.
     #[inline(never)]
     pub(super) fn start_spill(&mut self, bytes: usize) {
         debug_assert!(self.merge.is_none() && self.pieces > 0);
@@ -59,11 +60,13 @@ impl<L: Layout> ExternalSort<L> {
     /// Starts the last merge, or one that brings it closer.
     #[inline(never)]
     fn start_merge(&mut self) {
-        // The list of sources may be half empty.
+        // Each reader counts for two places in the list of sources, whose capacity is a power of
+        // two.
         let each = reader_bytes(self.runs.buffer.len(), 0) + 2 * Sources::BYTES_EACH;
         let spare_readers = self.pool.obtainable() / each;
         let (runs, fan_in) = (self.runs.counts(), self.planner.fan_in(spare_readers));
-        // Pieces stay in memory only beside all the runs. One of them may have a reserve buffer.
+        // Pieces can stay in memory only if one merge can read all the runs as well. A piece may be
+        // in one of the reserve's buffers, so those do not count as readers.
         let too_many = runs[OLDER].saturating_sub(spare_readers.min(fan_in) as u64);
         if self.pieces > 0 && too_many > 0 {
             return self.start_spill((too_many as usize).saturating_mul(each));
@@ -77,7 +80,8 @@ impl<L: Layout> ExternalSort<L> {
         plan.output.into_iter().for_each(|stack| self.runs.start(stack, None));
     }
 
-    /// Answers a refusal of memory for more than so many `readers`.
+    /// Called when the pool has refused a merge its memory. Spills some pieces if there are any,
+    /// and otherwise limits later merges to `readers` runs.
     fn narrow_to(&mut self, readers: usize) {
         match self.pieces {
             0 => self.planner.narrow_to(readers),
@@ -114,7 +118,7 @@ impl<L: Layout> ExternalSort<L> {
     fn pop_run(&mut self, coder: &mut Coder, budget: &mut Budget) -> Result<()> {
         let Some(merge) = &mut self.merge else { return Ok(()) };
         let Some((stack, position)) = merge.next_to_pop() else { return Ok(()) };
-        // Only the reader of a long key's own run is large.
+        // A reader is sized for the longest key of its own run, so one long key enlarges only one.
         let bytes = reader_bytes(self.runs.buffer.len(), self.runs.stacks[stack].top.longest_key);
         let (page, is_reserve) = match self.sources.take_reserve() {
             Some(page) => (page, true),

@@ -101,7 +101,8 @@ impl OpenPiece {
         self.source.is_reserve.then_some(&mut self.source.page)
     }
 
-    /// Spends the work of sorting. Returns `false` if that is better left to the next step.
+    /// Charges `budget` for sorting the piece. Returns `false` if too little was left, and the sort
+    /// should wait for the next step. It waits only once, so that a small budget makes progress.
     pub(super) fn charge(&mut self, budget: &mut Budget) -> bool {
         let is_due = self.source.end <= budget.left() || mem::replace(&mut self.has_waited, true);
         budget.spend(self.source.end);

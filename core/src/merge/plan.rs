@@ -1,4 +1,5 @@
-//! Which runs to merge next, and how many at once. Decisions only.
+//! Which runs to merge next, and how many at once. The choice is made here, and `output.rs` acts on
+//! it.
 
 use super::runs::{NEWER, OLDER};
 
@@ -22,13 +23,14 @@ impl Plan {
     }
 }
 
-/// What the merges so far have taught.
+/// Chooses each merge from how the earlier ones went.
 #[derive(Clone, Copy)]
 pub(super) struct Planner {
     /// The stack that the last pass read.
     from: usize,
-    /// It falls when readers cannot be had or kept, so that a merge is completed however often
-    /// others ask for memory, and rises again when they can.
+    /// The most runs of one merge. It falls when the readers' memory is refused or reclaimed, so
+    /// that a merge completes however often others ask for memory. It rises again with each merge
+    /// that makes progress.
     max_fan_in: usize,
     /// Whether the last merge was stopped before it had repaid the reading of its first blocks.
     was_stopped_early: bool,

@@ -50,7 +50,8 @@ impl Runs {
         (self.output, self.writer) = (stack, self.stacks[stack].start(&mut self.buffer, resume));
     }
 
-    /// Appends the bytes that `fill` puts at the start of what is left of the block.
+    /// Gives `fill` the free part of the block, and appends as many bytes as it says it has
+    /// written.
     #[inline(always)]
     pub(super) fn extend(&mut self, fill: impl FnOnce(&mut [u8]) -> usize) -> usize {
         self.writer.extend(&mut self.buffer, fill)

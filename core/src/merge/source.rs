@@ -24,8 +24,9 @@ pub(super) struct Source {
     pub(super) stack: usize,
     /// The blocks that have not been read. A piece has none.
     chain: ChainReader,
-    /// What `chain` was before the block in which the next row started when the last block was
-    /// read, and before that last block. The row that is next now starts in one of the two.
+    /// Two earlier values of `chain`, from which [`resume`](Self::resume) can read the next row
+    /// again. The second is from just before the last block was read. The first is from before the
+    /// block in which the row that was then next starts.
     checkpoints: [ChainReader; 2],
     /// How many of the bytes to come were merged before the run was put back on its stack.
     skip: usize,

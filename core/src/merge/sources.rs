@@ -35,7 +35,8 @@ pub(super) struct Sources {
     lists: Lists,
     /// The reserve's lists, set aside while longer ones are in use.
     first_lists: Lists,
-    /// Each holds a block and the longest row. One that a source has is empty here.
+    /// The reserve's buffers, which each hold a block and the longest row. While a source uses one,
+    /// its place here is empty.
     reserve: [Page; MIN_FAN_IN],
 }
 
@@ -104,7 +105,7 @@ impl Sources {
         self.reserve.iter_mut().find(|page| !page.is_empty()).map(mem::take)
     }
 
-    /// The buffer of the reserve that no piece ever has.
+    /// The reserve's last buffer. No piece is ever put in it, so it can be scratch space.
     pub(super) fn idle_buffer(&mut self) -> &mut Page {
         &mut self.reserve[MIN_FAN_IN - 1]
     }

@@ -35,8 +35,8 @@ impl Barrier {
             .map(Self)
     }
 
-    /// Adds a party. Nobody waits for it until it is [enlisted](Party::enlist), so a sibling whose
-    /// other parts are refused can be dropped with no harm.
+    /// Adds a party. Nobody waits for it until it is [enlisted](Party::enlist), so a sibling that
+    /// is refused the rest of its memory can be dropped without failing the others.
     pub(crate) fn add_party(&self, pool: &Pool) -> Result<Party> {
         let place = self.0.wakers.take_place(pool)?;
         Ok(Party { barrier: self.clone(), place, is_absent: false, holds_rows: false })
@@ -53,7 +53,7 @@ pub(crate) struct Party {
 }
 
 impl Party {
-    /// Makes the others wait for it.
+    /// Makes the others wait until this party has arrived.
     pub(crate) fn enlist(&mut self) {
         if !mem::replace(&mut self.is_absent, true) {
             self.barrier.0.state.with(|state| state.absent += 1);
@@ -71,8 +71,8 @@ impl Party {
         }
     }
 
-    /// It is [`Error::WouldBlock`] until every party has arrived. `waker` is woken when they have,
-    /// or when one has failed the others.
+    /// Returns [`Error::WouldBlock`] until every party has arrived. `waker` is woken when they
+    /// have, or when one has failed the others.
     #[inline(never)]
     pub(crate) fn wait(&self, waker: Option<&Waker>) -> Result<()> {
         let Inner { state, wakers } = &*self.barrier.0;
@@ -84,7 +84,8 @@ impl Party {
         })
     }
 
-    /// Passes on a failure of the store, which is as much the others' as this party's.
+    /// Passes `error` on to the others if it is a failure of the store, which they share. For any
+    /// other error they get [`Error::Abandoned`] when this party is dropped.
     pub(crate) fn note_failure(&self, error: Error) {
         use Error::{BlockCorrupt, StoreFailed, StoreFull, UnsupportedVersion};
         if let StoreFailed { .. }

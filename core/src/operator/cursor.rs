@@ -37,7 +37,8 @@ impl<L: Layout> Results<L> {
         Ok(Self { frames: FrameBuffer::new(frames), columns, failed_key: None })
     }
 
-    /// Keeps the key that the operator is about to fail at, in place of any results.
+    /// Stores the key that caused a final error, in place of any results, for the cursor's
+    /// `failed_key`.
     pub(crate) fn fail_at(&mut self, key: &[u8]) {
         self.failed_key = self.frames.keep_aside(key).then_some(key.len());
     }
@@ -87,7 +88,8 @@ impl<T: Produce> Refill for Operator<T> {
         waker: Option<&Waker>,
     ) -> Result<Step> {
         self.feed(|state| {
-            // If `produce` unwinds, the cursor is left with no results, and meets the failure.
+            // If `produce` unwinds, the cursor is left with no results, so its next call comes here
+            // and gets the failure.
             *state.results() = mem::take(results);
             state.results().frames.clear();
             let step = state.produce(&mut Budget::new(bytes), waker);

@@ -1,4 +1,5 @@
-//! An operator's cell: a consumer of the pool, in which the first final error stays.
+//! An operator's cell. It is a consumer of the pool, and latches the first final error, which every
+//! later call returns.
 
 use core::fmt;
 
@@ -13,7 +14,8 @@ pub(crate) trait Spillable: Send + 'static {
     /// that it makes is refused.
     fn give_up(&mut self, bytes: usize) -> Result<()>;
 
-    /// Learns of the final error for which it is about to be dropped.
+    /// Called with the final error just before the state is dropped, so that it can tell its
+    /// siblings.
     fn note_failure(&mut self, _error: Error) {}
 }
 
@@ -116,7 +118,8 @@ impl<T: Spillable> Operator<T> {
         self.feed(|state| call(state, &mut applied)).map_err(|error| BatchError { applied, error })
     }
 
-    /// Runs a call beside other readers. Its error is not latched here, but by the caller's cell.
+    /// Runs a call under the cell's read lock. Its error is not latched here, but by the caller's
+    /// cell.
     pub(crate) fn read<R>(&self, call: impl FnOnce(&T) -> Result<R>) -> Result<R>
     where
         T: Sync,

@@ -12,8 +12,9 @@ pub(crate) trait Enlarge: Spillable {
 
     fn pool(&self) -> &Pool;
 
-    /// Makes each part as large as `sizing` says, and keeps what they hold. After a refusal some
-    /// may have grown, so the coder must come last: every reader has to hold its blocks.
+    /// Grows each part of the reserve to `sizing`, and keeps its contents. A refusal may leave only
+    /// some parts grown, so the coder must grow last. Otherwise it could write blocks that are too
+    /// long for a reader.
     fn grow(&mut self, sizing: &Sizing, request: Request) -> Result<()>;
 
     /// Makes sure that the reserve holds a record of `bytes`. If the pool is short, the operator

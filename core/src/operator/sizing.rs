@@ -1,4 +1,4 @@
-//! The sizes that an operator works with. These are decisions only.
+//! The sizes that an operator works with, and how they are chosen.
 //!
 //! An operator is sized as if it were alone in a pool of some *scale*. It starts at a small one,
 //! whatever the limit, so that an idle operator or a short job costs little. The scale then follows
@@ -18,7 +18,8 @@ const FULL_SCALE: usize = 16 << 20;
 const SCALE_PER_LOAD: usize = 16;
 /// The longest record that a reserve holds at first, unless the caller has named one.
 const FIRST_RECORD_BYTES: usize = 4 << 10;
-/// Several records make up a reserve, whose size must not overflow.
+/// The most that `max_record` can be. A reserve holds several records, and their sum must fit a
+/// `usize`.
 const LONGEST_RECORD_BYTES: usize =
     if MAX_RECORD_BYTES < usize::MAX / 16 { MAX_RECORD_BYTES } else { usize::MAX / 16 };
 /// No partition's block is shorter than this, or than a sector.
@@ -32,10 +33,10 @@ pub(crate) struct Sizing {
     pub(crate) next_load: usize,
     /// The longest key and value together that is accepted.
     pub(crate) max_record: usize,
-    /// The longest that the reserve holds now.
+    /// The longest record that the reserve holds now.
     pub(crate) record: usize,
-    /// The longest that needs no larger reserve. It is half of `record` while that can still grow,
-    /// so that two records which are combined fit too.
+    /// The longest record that is accepted without trying to enlarge the reserve. It is half of
+    /// `record` while that can still grow, so that two records which are combined fit too.
     pub(crate) usual_record: usize,
     /// The longest block.
     pub(crate) block: usize,
@@ -53,8 +54,8 @@ pub(crate) struct Sizing {
 }
 
 impl Sizing {
-    /// The first sizing of an operator whose reserve is `reserve`. If the limit cannot hold that
-    /// with the longest record, the error names one that can.
+    /// The first sizing of an operator whose reserve is `reserve`. If the pool's limit cannot hold
+    /// that reserve with the longest record, the error names a limit that can.
     pub(crate) fn admit(
         pool: &Pool,
         spill: &Spill,
@@ -114,9 +115,9 @@ impl Sizing {
         }
     }
 
-    /// The sizing in which a record of `bytes` is a usual one, as far as that is allowed.
+    /// A sizing that holds a record of `bytes`, or of `max_record` if that is less.
     pub(crate) fn for_record(&self, bytes: usize) -> Self {
-        // Room to spare is not worth a large part of the pool.
+        // Room for longer records saves later enlargements, but is kept within 1/64 of the limit.
         let roomy = bytes.saturating_mul(3).min(bytes.max(self.limit / 64));
         let record = roomy.clamp(self.record, self.max_record);
         Self { record, ..*self }.derived()
@@ -124,7 +125,8 @@ impl Sizing {
 
     /// A larger sizing, if `load_bytes` in memory and this `share` of the pool call for one.
     pub(crate) fn for_load(&self, load_bytes: usize, share: usize) -> Option<Self> {
-        // A share is a little less than the limit or a round part of it, so it is rounded up.
+        // A share is often just under a power of two. Without the extra half, rounding down to a
+        // power of two would halve the scale.
         let most = share.saturating_add(share / 2).min(self.limit).min(FULL_SCALE);
         let scale = 1 << load_bytes.saturating_mul(SCALE_PER_LOAD).min(most).max(1).ilog2();
         (scale > self.scale).then(|| Self { scale, ..*self }.derived())

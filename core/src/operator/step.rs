@@ -7,7 +7,7 @@ use core::{
 
 use crate::error::Result;
 
-/// What a cursor's `step` has come to.
+/// The outcome of a cursor's `step`.
 ///
 /// A step processes about as many bytes as its caller allows, in memory or on the store. Between two
 /// steps the operator can be asked for memory, and an async task can yield or be dropped.
@@ -22,7 +22,7 @@ pub enum Step {
     Waiting,
 }
 
-/// The bytes of a step that the caller has not sized.
+/// The bytes of a step when the caller does not choose them.
 pub(crate) const STEP_BYTES: usize = 64 << 10;
 
 /// The bytes that a step may still process. Work is done in pieces of at most a block and a record,

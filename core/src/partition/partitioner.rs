@@ -68,7 +68,8 @@ pub(crate) struct Partition<const SIDES: usize> {
     pub(crate) level: u32,
     /// Whether another split could make it smaller.
     pub(crate) can_split: bool,
-    /// The tape's length when its split ended. Whatever lies beyond is done with by its turn.
+    /// The tape's length when its split ended. By the time it is popped, nothing beyond that is
+    /// needed, so the tape is cut back to it.
     tape_end: u64,
 }
 
@@ -273,8 +274,8 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         self.splitter.narrow(&mut Output { coder: &mut self.coder, tape: &mut self.tape })
     }
 
-    /// Makes the rows that have been pushed since the last side ended the runs of `side`. Returns
-    /// `false` if `budget` ran out first, and it must be called again before the next push.
+    /// Ends each partition's run, and records it as that partition's `side`. Returns `false` if
+    /// `budget` ran out first, and it must be called again before the next push.
     pub(crate) fn end_side(&mut self, side: usize, budget: &mut Budget) -> Result<bool> {
         let partitions = &mut self.pending[self.split_start.unwrap_or_default()..];
         let output = &mut Output { coder: &mut self.coder, tape: &mut self.tape };
@@ -333,7 +334,7 @@ impl<L: Layout, const SIDES: usize> Partitioner<L, SIDES> {
         Ok(run)
     }
 
-    /// The runs of the first side of the pending partitions, bottom first.
+    /// The first side's run of a pending partition, counted from the bottom of the stack.
     pub(crate) fn run(&self, partition: usize) -> Run {
         self.pending.get(partition).map_or(Run::default(), |partition| partition.sides[0].own_run())
     }

@@ -21,7 +21,8 @@ struct Written {
 }
 
 impl Written {
-    /// It is asked for through `pool`, and then charged to `shared`.
+    /// Its memory is requested through `pool`, so that any sibling may spill for it, and then
+    /// charged to `shared`.
     fn boxed(shared: &SharedPartitions, pool: &Pool, spill: &Spill) -> Result<Boxed<Self>> {
         let mut written = Boxed::make(pool, || {
             Ok(Self { runs: PoolVec::filled(pool, shared.fan_out)?, tape: Tape::new(pool, spill)? })
@@ -43,7 +44,7 @@ struct Published {
     read: usize,
 }
 
-/// Tapes whose rows fit are held in memory, so what is published is a consumer of its own.
+/// A published tape may still be in memory, so the pool must be able to ask for it.
 impl Spillable for Published {
     fn give_up(&mut self, _bytes: usize) -> Result<()> {
         self.siblings.iter_mut().try_for_each(|written| written.tape.evict())
@@ -68,7 +69,7 @@ impl SharedPartitions {
 /// One operator's handle of [`SharedPartitions`].
 pub(crate) struct Sibling {
     pub(crate) shared: Shared<SharedPartitions>,
-    /// It holds rows from its first claim to the end of its results.
+    /// Its `holds_rows` is set from this sibling's first claim to the end of its results.
     pub(crate) party: Party,
     number: usize,
     /// Whether it is reading a partition.

@@ -21,7 +21,8 @@ pub(crate) struct Splitter<L> {
     fan_out: usize,
     /// Only the partitions below this number take rows, so only they need wide buffers.
     pub(super) open: usize,
-    /// Picks the split, so that each level of splitting is independent of the one before.
+    /// Mixed into each hash. It differs by level, so that a partition's rows are divided when it is
+    /// split again.
     seed: u64,
     buffers: Page,
     width: usize,
@@ -37,8 +38,8 @@ pub(crate) struct Splitter<L> {
     layout: PhantomData<L>,
 }
 
-/// Which of `partitions` a split of level 0 gives to `hash`. Where one count divides another, each
-/// of the fewer partitions is a range of the others.
+/// Which of `partitions` a split of level 0 gives to `hash`. With `n * m` partitions, the hashes
+/// that one of `n` would get fall in `m` adjacent ones. A join's shards rely on that.
 #[inline(always)]
 pub(crate) fn first_level_partition(hash: u64, partitions: usize) -> usize {
     // Mixed again, so that a partition's keys still spread over a table's index.

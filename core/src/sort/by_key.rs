@@ -27,8 +27,8 @@ pub struct ByKey<L: Layout = Variable> {
 #[derive(Clone, Copy)]
 enum Next {
     Key,
-    /// The one that the current key is from. It is given with no comparison, so that even an order
-    /// which is not total makes progress.
+    /// The record that the current key was copied from. It is given with no comparison, so that
+    /// even an order which is not total makes progress.
     FirstValue,
     Unknown,
 }

@@ -212,7 +212,8 @@ impl<const KEY: usize, const VALUE: usize> Sorter<Fixed<KEY, VALUE>> {
         self.operator.feed_batch(|sorting, applied| {
             check_width(values.len(), keys.len()).map_err(Failure::Refusal)?;
             while *applied < keys.len() {
-                // This one starts a piece if need be. Then all that need no work are passed at once.
+                // A single push starts a new piece if need be. The rows after it are then taken in
+                // bulk: all that fit the piece or, with a limit, all that the limit excludes.
                 sorting.push(Frame::new(&keys[*applied], &values[*applied]))?;
                 *applied += 1;
                 let (keys, values) = (&keys[*applied..], &values[*applied..]);

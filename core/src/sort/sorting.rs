@@ -86,7 +86,7 @@ impl<L: Layout> Sorting<L> {
         self.admit_record(record_bytes)?;
         self.spill_map()?;
         self.sort.spill_all(&mut self.coder)?;
-        // A reclaim cannot enlarge the blocks that it would write the map in.
+        // A reclaim may have to write the map, and cannot enlarge the blocks then, so do it now.
         self.adapt_to_load(bytes);
         Ok(())
     }

@@ -23,10 +23,10 @@ use crate::{
     merge::quicksort,
 };
 
-/// Fewer keys seldom share a read.
+/// A smaller chunk gets no first pass, since so few keys seldom share a read.
 const MIN_CHUNK_KEYS: usize = 64;
 const MAX_CHUNK_KEYS: usize = 1 << 20;
-/// The keys of a chunk that has no notes. The next may get some.
+/// The most keys of a chunk that has no notes. After these, memory for notes is asked for again.
 const PLAIN_CHUNK_KEYS: usize = 1 << 12;
 
 /// What the runs have of a key.
@@ -34,7 +34,7 @@ const PLAIN_CHUNK_KEYS: usize = 1 << 12;
 enum Note {
     Unknown,
     Absent,
-    /// Its value is so many bytes of the chunk's values, from an offset on.
+    /// Its value is the `len` bytes at `start` in the chunk's `values`.
     Present {
         start: u32,
         len: u32,
@@ -211,8 +211,9 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
             Err(_) if self.make_way()? => take().ok(),
             memory => memory.ok(),
         };
-        // The lookups come all at once, so the upkeep that would go with them comes before. Merges
-        // drop filters, so they are first.
+        // The chunk's lookups are made all at once, so the steps of upkeep that would go with them
+        // are taken now. The first round finishes merges, which would drop filters, and the second
+        // builds the filters that these lookups will need.
         let mut steps = 0..len;
         for lookups in [0, len] {
             self.runs.expect_lookups(lookups);

@@ -14,8 +14,8 @@ use crate::{
     memory::Pool,
 };
 
-/// Until it has as many hits as entries, it takes one in this many of the entries that it is offered.
-/// Frequent keys soon get in, and keys that never come back cost little time and memory.
+/// Until the cache has more hits than entries, it takes one in this many of the entries that it is
+/// offered. Frequent keys soon get in, and keys that never come back cost little time and memory.
 const OFFERS_PER_SAMPLE: u32 = 16;
 
 pub(super) struct Cache<T> {

@@ -25,7 +25,7 @@ impl Filter {
         Self { words, is_roomy, building: None, misses: 0 }
     }
 
-    /// Marks it as one whose run is still to be read.
+    /// Marks the filter as still to be filled from its run. It rules nothing out until then.
     pub(super) fn unbuilt(self) -> Self {
         Self { building: Some(Position::default()), ..self }
     }

@@ -1,5 +1,5 @@
-//! The sizes of slots and buffers, when runs are merged, and which get a filter. These are decisions
-//! only.
+//! The sizes of slots and buffers, when runs are merged, and which get a filter. The choices are
+//! made here, and other files act on them.
 
 use super::run::{Run, Totals};
 use crate::{block::Frame, operator::Sizing};
@@ -17,7 +17,7 @@ const FRAMES_PER_SLOT: u64 = 16;
 const MIN_WINDOW_BYTES: usize = 2 << 10;
 const MAX_WINDOW_BYTES: usize = 64 << 10;
 
-/// About one lookup in fifty passes a filter of this many bits a key in vain.
+/// With this many bits a key, about one absent key in fifty passes a filter.
 const FILTER_BITS: u64 = 10;
 /// A filter with fewer bits a key rules out too little.
 const MIN_FILTER_BITS: u64 = 2;
@@ -100,7 +100,7 @@ pub(super) fn batch_bytes(share: usize) -> usize {
 }
 
 /// Whether tables of `bytes` are to be flushed for a filter, a batch or a cache that the pool has
-/// refused. They then hold more than the first two leave them.
+/// refused. Filters may have 5/8 of the share and a batch 1/8, which leaves the tables a quarter.
 pub(super) fn should_make_way(bytes: usize, share: usize) -> bool {
     bytes > share / 4
 }

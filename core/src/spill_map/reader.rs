@@ -9,7 +9,7 @@ use crate::{
     operator::Budget,
 };
 
-/// Where a frame starts: so many bytes before the end of the frames of the slot before `next_slot`.
+/// Where a frame starts: `bytes_left` before the end of the frames of the slot before `next_slot`.
 /// The default is the start of a run.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Position {

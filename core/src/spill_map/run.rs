@@ -13,8 +13,9 @@
 //! A slot's *bound* is a rank that no entry which starts in it or before it exceeds, and that no
 //! later one is below. So a search reads a key's home, and goes further only if the bound says so.
 //!
-//! A slot's payload is frames of the [`Variable`] layout, whose mark stands for a removal, and then
-//! its *lead*: how many of its first bytes belong to a frame that started in an earlier slot.
+//! A slot's payload is frames of the [`Variable`] layout, whose `is_state` flag stands for a
+//! removal, and then its *lead*: how many of its first bytes belong to a frame that started in an
+//! earlier slot.
 
 use super::{filter::Filter, reader::Position};
 use crate::{
@@ -92,7 +93,8 @@ impl Totals {
 
 pub(super) struct Run {
     pub(super) slots: Slots,
-    /// There are more slots than this if the last homes overflow, and fewer if they are empty.
+    /// The number of homes. There are more slots than this if the last homes overflow, and fewer if
+    /// they are empty.
     pub(super) homes: u64,
     pub(super) totals: Totals,
     /// The greatest rank so far, while it is written.

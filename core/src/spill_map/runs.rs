@@ -183,7 +183,7 @@ impl Runs {
         Ok(run.planned_bytes())
     }
 
-    /// Has all runs that there are now merged into one, which holds only live entries.
+    /// Arranges for the present runs to be merged into one, which holds only live entries.
     pub(super) fn start_compaction(&mut self) {
         if self.len == 1 {
             // A lone run is rewritten by a merge with an empty one.
@@ -209,7 +209,8 @@ impl Runs {
         Ok(has_merged)
     }
 
-    /// The output of the newest merge that is under way or `is_due`. The latter is started.
+    /// Finds the newest merge that is under way or `is_due`, starts it if need be, and returns the
+    /// position of its output.
     fn newest_merge(&mut self, is_due: fn(&Run, &Run) -> bool) -> Option<usize> {
         for newer in (1..self.len).rev() {
             let [old, new] = [&self.all[newer - 1], &self.all[newer]];

@@ -26,14 +26,14 @@ const RESTORED: &[u8] = &[0];
 pub(super) struct State<H, L: MapLayout> {
     pub(super) hasher: H,
     pub(super) entries: Boxed<L::Table>,
-    /// It overrules `entries`, as no table can drop a key.
+    /// The keys that have been removed. A table cannot drop a key, so this overrules `entries`.
     removed: Boxed<Table>,
     pub(super) cache: Boxed<Cache<L::Table>>,
     pub(super) runs: Runs,
     pub(super) upkeep: Upkeep,
-    /// Once a map that never spilled is finished: the listed entries that are still to come.
+    /// After `finish`, if the map has no runs: the listed entries that the cursor has yet to give.
     unread: Option<Range<usize>>,
-    /// Once another is: how far its last two runs have been read.
+    /// After `finish`, if it has runs: how far the last two have been read.
     positions: [Position; 2],
     /// Where `get` copies a value to. It is the handle's until the map is finished.
     pub(super) answer: Page,
@@ -54,7 +54,8 @@ impl<H: KeyHasher + Send + 'static, L: MapLayout> State<H, L> {
         [Operator::<Self>::BYTES, boxes, tables, runs, sizing.record, results].iter().sum()
     }
 
-    /// It takes the hasher only once nothing can be refused, so it can be called again after that.
+    /// It takes the hasher only once all its memory has been granted, so it can be called again
+    /// after a refusal.
     #[inline]
     pub(super) fn new(
         pool: &Pool,

@@ -62,7 +62,8 @@ pub(super) trait Recent: Prefetch + Send + Sized + 'static {
     fn reset(&mut self);
 }
 
-/// The list lies in the index's memory. A word is an address under, once sorted, a rank's high bits.
+/// The list lies in the index's memory. Each word has an entry's address in its low bits, and
+/// `sort` puts the high bits of the entry's rank above that.
 impl Recent for Table {
     fn reserve() -> usize {
         // The last part is its list of pages.

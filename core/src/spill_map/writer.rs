@@ -13,7 +13,8 @@ use crate::{
     operator::Budget,
 };
 
-/// It holds nothing after a [`pause`](Self::pause), so one writer serves all runs in turn.
+/// Writes slots. It holds no data after a [`pause`](Self::pause), so one writer serves all runs in
+/// turn.
 pub(super) struct Writer {
     window: Window,
     /// The payload of the open slot. Its length is that of the largest slot.

@@ -1,4 +1,4 @@
-//! Who the siblings are, and how their cursors become one.
+//! The set of an operator's siblings, and how their cursors are merged into one.
 
 use core::{fmt, iter, task::Waker};
 
@@ -25,8 +25,8 @@ pub(crate) struct Member<T: Produce> {
 }
 
 impl<T: Produce> Member<T> {
-    /// Makes a place for a new sibling of the operator that has `own`, and first one for that
-    /// operator if it has none. The merge will be in `order`, and give at most `limit` rows.
+    /// Makes a place for a new sibling. `own` is the existing operator's place, which is made first
+    /// if this is its first sibling. The merge will be in `order`, and give at most `limit` rows.
     #[inline(always)]
     pub(crate) fn beside(
         own: &mut Option<Self>,
@@ -58,7 +58,8 @@ impl<T: Produce> Member<T> {
         Ok(Self { family, number })
     }
 
-    /// Gives up the place of a sibling that could not be made, so that no merge misses it.
+    /// Gives up the place of a sibling that could not be made, so that the merge does not fail for
+    /// lack of its cursor.
     pub(crate) fn withdraw(self) {
         self.family.queues.withdraw(self.number);
     }
@@ -91,7 +92,8 @@ impl<T: Produce> Origin<T> {
             return cursors.next().map_or(Ok(first), |_| Err(NOT_SIBLINGS));
         };
         let family = family.clone();
-        // A sibling that was left out keeps the family alive, and must not keep these cursors too.
+        // On an error the queues are closed. Otherwise a sibling that was left out, which keeps the
+        // family alive, would keep these cursors' memory too.
         let results = family
             .gather(iter::once(first).chain(cursors))
             .inspect_err(|_| family.queues.close())?;

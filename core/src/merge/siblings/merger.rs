@@ -17,7 +17,8 @@ use crate::{
 
 /// Any buffer will do for the results, since a row that does not fit is lent where it lies.
 const FIRST_BUFFER_BYTES: usize = 512;
-/// With free memory the buffer grows to this, or to its part of the limit.
+/// If memory is free the buffer grows to this, but to no more than the limit divided by
+/// `BUFFERS_IN_LIMIT`.
 const FULL_BUFFER_BYTES: usize = 32 << 10;
 const BUFFERS_IN_LIMIT: usize = 256;
 
@@ -35,7 +36,7 @@ enum Stage {
 
 pub(super) struct Merger<T: Produce> {
     queues: Shared<Queues<T>>,
-    /// The block that is being merged of each sibling. It holds whole rows.
+    /// For each sibling, the block that is being merged. It holds whole rows.
     sources: PoolVec<Source>,
     nodes: PoolVec<Player>,
     stage: Stage,
@@ -92,7 +93,8 @@ impl<T: Produce> Merger<T> {
         Tournament { nodes: &mut self.nodes, sources: &mut self.sources, order: &self.order }
     }
 
-    /// Plays the next row of `leaf`. Returns `false` if it has spent the step on fetching that.
+    /// Plays the next row of `leaf`. Returns `false` if the step was spent on fetching that row
+    /// instead.
     fn play(&mut self, leaf: usize, is_building: bool, budget: &Budget) -> Result<bool> {
         if let Some(source) = self.sources.get_mut(leaf).filter(|source| source.bytes().is_empty())
             && !self.queues.next_block(leaf, source, budget.left(), &mut self.results)?

@@ -21,7 +21,8 @@ pub(super) struct Producer<T: Produce> {
 pub(super) struct Queue<T: Produce> {
     /// `None` before the merge and after it, and while a thread steps it.
     pub(super) producer: Option<Producer<T>>,
-    /// The producer's handle of the pool, which has its figures even while it is away.
+    /// The producer's handle of the pool. It gives the sibling's usage even while `producer` is
+    /// `None`.
     pub(super) account: Option<Pool>,
     /// Whether the producer will give no more rows.
     pub(super) has_ended: bool,

@@ -10,8 +10,9 @@ use crate::{
     operator::{Produce, Refill, Results, STEP_BYTES, Step},
 };
 
-/// A queue takes no more once it has its share of this part of the limit. Its last block, and the one
-/// that is being merged, can each be as large.
+/// The queues share the limit divided by this, and one that has its share takes no more blocks. Its
+/// last block, and the one that is being merged, can each be as large as that share, so all
+/// together take at most 3/16 of the limit.
 const QUEUES_IN_LIMIT: usize = 16;
 
 pub(super) struct Queues<T: Produce> {
@@ -88,7 +89,7 @@ impl<T: Produce> Queues<T> {
         Self { state: pool.guard(state), pool: pool.clone() }
     }
 
-    /// Adds one queue, which makes `count`. Calls must not overlap.
+    /// Adds one queue, so that there are `count`. Calls must not overlap.
     pub(super) fn grow_to(&self, pool: &Pool, count: usize) -> Result<()> {
         let queues = PoolVec::with_capacity(pool, count, Request::Required)?;
         // The shorter list is freed outside the lock.
@@ -163,7 +164,8 @@ impl<T: Produce> Queues<T> {
             }
             state.take_turn(number, limit).map(Next::Step)
         };
-        // Nothing is found only while another thread is in a step of this sibling.
+        // This waits only while another thread is stepping this sibling, and no other can be
+        // stepped.
         let next = self.pool.wait_for(|| self.state.with(&mut look));
         self.state.with(|state| state.helper_to_wake(limit)).into_iter().for_each(Waker::wake);
         next
