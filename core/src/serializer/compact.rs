@@ -2,7 +2,7 @@
 
 use super::{
     slice::{Fixed, Primitive, Slice, slice_tag},
-    value::{Decode, Encode, Output, Serializer, SerializerId, TypeTag, Value},
+    value::{Decode, Encode, Output, Sealed, Serializer, SerializerId, TypeTag, Value},
     varint::{self, unzigzag, zigzag},
 };
 
@@ -17,10 +17,7 @@ pub struct Compact;
 #[expect(private_bounds, reason = "the trait is sealed")]
 pub trait CompactValue: Value + Sealed {}
 
-trait Sealed {}
-
 impl<T: Value + Sealed> CompactValue for T {}
-impl<K: Sealed, V: Sealed> Sealed for (K, V) {}
 impl<T: Primitive> Sealed for Slice<'_, T> {}
 
 impl Serializer for Compact {

@@ -66,29 +66,47 @@ pub trait Value {
     }
 }
 
-impl<K: Value, V: Value> Value for (K, V) {
-    type Borrowed<'a> = (K::Borrowed<'a>, V::Borrowed<'a>);
-    const IS_COMPACT: bool = K::IS_COMPACT && V::IS_COMPACT;
+/// A tuple is its fields, end to end. Its tag is that of its first field paired with the others.
+macro_rules! tuple {
+    ($first:ident $($rest:ident $number:tt)+ => $others:ty) => {
+        impl<$first: Value, $($rest: Value),+> Value for ($first, $($rest),+) {
+            type Borrowed<'a> = ($first::Borrowed<'a>, $($rest::Borrowed<'a>),+);
+            const IS_COMPACT: bool = $first::IS_COMPACT && <$others>::IS_COMPACT;
 
-    fn tag() -> TypeTag {
-        TypeTag::pair(K::tag(), V::tag())
-    }
+            fn tag() -> TypeTag {
+                TypeTag::pair($first::tag(), <$others>::tag())
+            }
 
-    fn older_tag() -> TypeTag {
-        TypeTag::pair(K::older_tag(), V::older_tag())
-    }
+            fn older_tag() -> TypeTag {
+                TypeTag::pair($first::older_tag(), <$others>::older_tag())
+            }
 
-    #[inline(always)]
-    fn write_compact((key, value): &Self::Borrowed<'_>, output: &mut Output<'_>) {
-        K::write_compact(key, output);
-        V::write_compact(value, output);
-    }
+            #[inline(always)]
+            fn write_compact(value: &Self::Borrowed<'_>, output: &mut Output<'_>) {
+                $first::write_compact(&value.0, output);
+                $($rest::write_compact(&value.$number, output);)+
+            }
 
-    #[inline(always)]
-    fn read_compact<'a>(bytes: &mut &'a [u8]) -> Option<Self::Borrowed<'a>> {
-        Some((K::read_compact(bytes)?, V::read_compact(bytes)?))
-    }
+            #[inline(always)]
+            fn read_compact<'a>(bytes: &mut &'a [u8]) -> Option<Self::Borrowed<'a>> {
+                Some(($first::read_compact(bytes)?, $($rest::read_compact(bytes)?),+))
+            }
+        }
+
+        impl<$first: Sealed, $($rest: Sealed),+> Sealed for ($first, $($rest),+) {}
+    };
 }
+
+tuple!(A B 1 => B);
+tuple!(A B 1 C 2 => (B, C));
+tuple!(A B 1 C 2 D 3 => (B, C, D));
+tuple!(A B 1 C 2 D 3 E 4 => (B, C, D, E));
+tuple!(A B 1 C 2 D 3 E 4 F 5 => (B, C, D, E, F));
+tuple!(A B 1 C 2 D 3 E 4 F 5 G 6 => (B, C, D, E, F, G));
+tuple!(A B 1 C 2 D 3 E 4 F 5 G 6 H 7 => (B, C, D, E, F, G, H));
+
+/// Marks the compact types. Other crates cannot implement it.
+pub(super) trait Sealed {}
 
 /// The number that stands for a serializer in every block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -22,9 +22,9 @@ pub use writer::ShuffleWriter;
 use crate::{
     block::Spill,
     error::{Error, Result, require},
-    exchange::{Exchange, ExchangeStrategy, ExchangeWriter},
+    exchange::{Exchange, ExchangeStrategy},
     memory::{Pool, PoolVec, Request},
-    serializer::{BlockKind, Picked, Serializer, SerializerManager, Value},
+    serializer::{BlockKind, Serializer, SerializerManager, Value},
 };
 
 const LENGTH_BYTES: usize = size_of::<u16>();
@@ -62,24 +62,35 @@ impl<D: Serializer> SerializerManager<D> {
         let buffer_bytes = 1 << (bytes / fewest).clamp(MIN_BUFFER_BYTES, MAX_BUFFER_BYTES).ilog2();
         let buffers =
             (bytes / buffer_bytes).clamp(fewest, fewest.saturating_add(MAX_SPARE_BUFFERS));
+        let (serializer, max_value_bytes) =
+            (self.pick_for(BlockKind::Shuffle, T::tag()), self.max_value_bytes());
 
-        let mut exchanges = PoolVec::with_capacity(pool, producers, Request::Required)?;
+        // Every reader is made here. One that was refused part-way later on would discard its values.
+        let mut readers = PoolVec::with_capacity(pool, consumers, Request::Required)?;
+        for _ in 0..consumers {
+            let reader = ShuffleReader::new(pool, producers, serializer.clone(), max_value_bytes)?;
+            readers.push_within_capacity(Some(reader));
+        }
+        let mut writers = PoolVec::with_capacity(pool, producers, Request::Required)?;
         for _ in 0..producers {
             let builder = Exchange::builder(pool, spill, consumers).name("shuffle");
             let builder = builder.buffers(buffers).buffer_bytes(buffer_bytes);
             let (writer, exchange) = builder.strategy(ExchangeStrategy::Selective).build()?;
-            exchanges.push_within_capacity((Some(writer), exchange));
+            for (consumer, reader) in readers.iter_mut().flatten().enumerate() {
+                reader.producers.push_within_capacity(exchange.reader(consumer)?);
+            }
+            writers.push_within_capacity(Some(ShuffleWriter {
+                exchange: writer,
+                consumers,
+                buffer_bytes,
+                max_value_bytes,
+                serializer: serializer.clone(),
+                failure: Ok(()),
+                pool: pool.clone(),
+                values: PhantomData,
+            }));
         }
-        let (serializer, max_value_bytes) =
-            (self.pick_for(BlockKind::Shuffle, T::tag()), self.max_value_bytes());
-        Ok(Shuffle {
-            exchanges,
-            consumers,
-            serializer,
-            max_value_bytes,
-            pool: pool.clone(),
-            values: PhantomData,
-        })
+        Ok(Shuffle { writers, readers })
     }
 }
 
@@ -87,7 +98,8 @@ impl<D: Serializer> SerializerManager<D> {
 /// wait: what the consumers have not read in time is spilled. [`SerializerManager::shuffle`] makes it.
 ///
 /// It only gives out the writers and the readers. Drop it then, so that a writer which nobody has
-/// taken ends its readers with [`Abandoned`](Error::Abandoned).
+/// taken ends its readers with [`Abandoned`](Error::Abandoned), and nothing is kept for a reader that
+/// nobody has taken.
 ///
 /// ```
 /// use spillmap::serializer::{Compact, SerializerManager};
@@ -114,53 +126,34 @@ impl<D: Serializer> SerializerManager<D> {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Shuffle<T, D> {
-    /// Each producer's exchange, and its writer until that is taken.
-    exchanges: PoolVec<(Option<ExchangeWriter>, Exchange)>,
-    consumers: usize,
-    serializer: Picked<D>,
-    max_value_bytes: usize,
-    pool: Pool,
-    values: PhantomData<fn(T) -> T>,
+    /// Each is `None` once it has been taken.
+    writers: PoolVec<Option<ShuffleWriter<T, D>>>,
+    readers: PoolVec<Option<ShuffleReader<T, D>>>,
 }
 
-impl<T: Value, D: Serializer> Shuffle<T, D> {
-    /// The one writer of a producer.
+impl<T, D> Shuffle<T, D> {
+    /// Takes the one writer of a producer.
     ///
     /// # Errors
     ///
     /// [`BadOption`](Error::BadOption) if there is no such producer, or its writer has been taken.
     pub fn writer(&mut self, producer: usize) -> Result<ShuffleWriter<T, D>> {
-        const MISSING: Error = Error::BadOption {
-            option: "producer",
-            expected: "one whose writer has not been taken",
-        };
-        let (writer, exchange) = self.exchanges.get_mut(producer).ok_or(MISSING)?;
-        Ok(ShuffleWriter {
-            exchange: writer.take().ok_or(MISSING)?,
-            consumers: self.consumers,
-            buffer_bytes: exchange.buffer_bytes(),
-            max_value_bytes: self.max_value_bytes,
-            serializer: self.serializer.clone(),
-            failure: Ok(()),
-            pool: self.pool.clone(),
-            values: PhantomData,
-        })
+        take(&mut self.writers, producer, "producer")
     }
 
-    /// The one reader of a consumer.
+    /// Takes the one reader of a consumer.
     ///
     /// # Errors
     ///
-    /// [`BadOption`](Error::BadOption) if there is no such consumer,
-    /// [`AlreadyConsumed`](Error::AlreadyConsumed) if it has had a reader, or the pool's refusal.
-    pub fn reader(&self, consumer: usize) -> Result<ShuffleReader<T, D>> {
-        let mut producers =
-            PoolVec::with_capacity(&self.pool, self.exchanges.len(), Request::Required)?;
-        for (_, exchange) in self.exchanges.iter() {
-            producers.push_within_capacity(exchange.reader(consumer)?);
-        }
-        Ok(ShuffleReader::new(&self.pool, producers, self.serializer.clone(), self.max_value_bytes))
+    /// [`BadOption`](Error::BadOption) if there is no such consumer, or its reader has been taken.
+    pub fn reader(&mut self, consumer: usize) -> Result<ShuffleReader<T, D>> {
+        take(&mut self.readers, consumer, "consumer")
     }
+}
+
+fn take<E>(ends: &mut [Option<E>], number: usize, option: &'static str) -> Result<E> {
+    let end = ends.get_mut(number).and_then(Option::take);
+    end.ok_or(Error::BadOption { option, expected: "one of the shuffle's that has not been taken" })
 }
 
 opaque_debug!(Shuffle<T, D>);

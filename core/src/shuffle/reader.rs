@@ -11,7 +11,7 @@ use crate::{
     buffer::BufferGuard,
     error::{Error, Result, verify},
     exchange::ExchangeReader,
-    memory::{Page, Pool, PoolVec},
+    memory::{Page, Pool, PoolVec, Request},
     serializer::{Decode, Picked, Value},
 };
 
@@ -23,7 +23,7 @@ const MALFORMED: Error = Error::BlockCorrupt { reason: "a value is malformed" };
 /// nothing ready holds up no other.
 pub struct ShuffleReader<T, D> {
     /// The producers that have not ended, and the one that was read last.
-    producers: PoolVec<ExchangeReader>,
+    pub(super) producers: PoolVec<ExchangeReader>,
     current: usize,
     /// The buffer that is being read, and where its next value starts.
     buffer: Option<BufferGuard>,
@@ -39,14 +39,15 @@ pub struct ShuffleReader<T, D> {
 }
 
 impl<T, D> ShuffleReader<T, D> {
+    /// A reader with room for `producers`, which are still to be added.
     pub(super) fn new(
         pool: &Pool,
-        producers: PoolVec<ExchangeReader>,
+        producers: usize,
         serializer: Picked<D>,
         max_value_bytes: usize,
-    ) -> Self {
-        Self {
-            producers,
+    ) -> Result<Self> {
+        Ok(Self {
+            producers: PoolVec::with_capacity(pool, producers, Request::Required)?,
             current: 0,
             buffer: None,
             position: 0,
@@ -57,7 +58,7 @@ impl<T, D> ShuffleReader<T, D> {
             failure: Ok(()),
             pool: pool.clone(),
             values: PhantomData,
-        }
+        })
     }
 
     /// What is left of the buffer.

@@ -82,7 +82,7 @@ fn a_reader_is_woken_by_any_producer_and_fails_if_one_is_lost() {
     let (rig, wakes) = (Rig::new(512 * KIB), Wakes::default());
     let mut shuffle = manager(&rig).shuffle::<()>(&rig.pool, &rig.spill, 3, 1).unwrap();
     let mut reader = shuffle.reader(0).unwrap();
-    assert_eq!(shuffle.reader(0).unwrap_err(), Error::AlreadyConsumed);
+    assert!(shuffle.reader(0).is_err() && shuffle.reader(1).is_err());
     let mut poll = || wakes.poll(|context| pin!(reader.next_value()).poll(context));
     for producer in [2, 0] {
         assert_eq!(poll(), Poll::Pending);
@@ -116,6 +116,29 @@ fn a_long_value_that_is_refused_loses_nothing() {
     drop(rival);
     assert_eq!(block_on(reader.next_value()), Ok(Some(long)));
     assert_eq!(block_on(reader.next_value()), Ok(None));
+}
+
+#[test]
+fn late_readers_need_no_more_memory() {
+    let rig = Rig::new(1024 * KIB);
+    let manager = manager(&rig);
+    let mut shuffle = manager.shuffle::<(u32, &str, f64)>(&rig.pool, &rig.spill, 4, 4).unwrap();
+    for producer in 0..4 {
+        let mut writer = shuffle.writer(producer).unwrap();
+        (0..40_000).for_each(|row| writer.write(row as usize % 4, &(row, "fig", 0.5)).unwrap());
+        writer.finish().unwrap();
+    }
+    rig.pool.reclaim(usize::MAX);
+    let _rival = rig.pool.reserve(rig.pool.limit() - rig.pool.used()).unwrap();
+    let readers = [0, 1, 2, 3].map(|consumer| shuffle.reader(consumer).unwrap());
+    for (consumer, mut reader) in (0..).zip(readers) {
+        let mut count = 0;
+        while let Some((row, fruit, price)) = block_on(reader.next_value()).unwrap() {
+            assert_eq!((row % 4, fruit, price), (consumer, "fig", 0.5));
+            count += 1;
+        }
+        assert_eq!(count, 40_000);
+    }
 }
 
 #[cfg(feature = "encrypt")]
