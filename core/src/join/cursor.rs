@@ -250,12 +250,22 @@ where
         self.remaining.batch().is_some_and(Batch::seek)
     }
 
+    /// Works until a result is at hand, or there is none left.
+    #[inline(always)]
+    pub(crate) fn find_result(&mut self) -> Result<()> {
+        if self.has_result() { Ok(()) } else { until_ready(|budget| self.advance(budget, None)) }
+    }
+
+    /// Takes the result that is at hand.
+    #[inline(always)]
+    pub(crate) fn take_result(&mut self) -> Option<Row<'_>> {
+        self.remaining.batch()?.take()
+    }
+
     /// The batch at its next result, or `None` at the end.
     #[inline(always)]
     pub(super) fn seek(&mut self) -> Result<Option<&mut Batch<L>>> {
-        if !self.has_result() {
-            until_ready(|budget| self.advance(budget, None))?;
-        }
+        self.find_result()?;
         Ok(self.remaining.batch())
     }
 }

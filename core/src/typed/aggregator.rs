@@ -73,7 +73,7 @@ impl<K: Key, V: Value + 'static, C: Combine<V>> Aggregator<K, V, C> {
         self.stage.push::<V>(&key, &value, |rows| RowLayout::aggregate(&mut self.bytes, rows))
     }
 
-    push_batch!(K, V);
+    push_batch!(K, V, RowLayout::aggregate);
 
     /// Makes another aggregator, for another thread, whose groups are merged with this one's.
     ///

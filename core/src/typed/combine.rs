@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use super::encoding::{OrderedBits, Value, Width};
+use super::encoding::{OrderedBits, Sealed, Value, Width};
 use crate::{
     aggregate::{CombineError, Combiner, OVERFLOW, State, WRONG_LENGTH},
     serializer::Output,
@@ -14,7 +14,8 @@ const MALFORMED: CombineError = CombineError::new(WRONG_LENGTH);
 
 /// A combiner of values of type `V`, for a [typed aggregator](crate::typed::Aggregator). The
 /// [module](crate::combine) lists them, and [`reduce`] makes one of a function.
-pub trait Combine<V: Value>: Clone + Send + 'static {
+#[expect(private_bounds, reason = "the trait is sealed")]
+pub trait Combine<V: Value>: Sealed + Clone + Send + 'static {
     /// A group's result.
     type Output: Value;
 
@@ -69,6 +70,15 @@ pub struct First;
 /// Keeps each key once, with no state. Give it empty values or `()`, which are the cheapest to spill.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Distinct;
+
+impl Sealed for Count {}
+impl Sealed for Sum {}
+impl Sealed for Mean {}
+impl Sealed for Min {}
+impl Sealed for Max {}
+impl Sealed for First {}
+impl Sealed for Distinct {}
+impl<F> Sealed for Reduce<F> {}
 
 /// Replaces the state of a fixed size at the front of `states`. `fold` gives `None` on overflow.
 #[inline(always)]

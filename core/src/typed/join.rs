@@ -75,7 +75,7 @@ impl<K: Key, B: Value, P: Value> Join<K, B, P> {
         self.stage.push::<B>(&key, &value, |rows| self.bytes.push_batch(rows))
     }
 
-    push_batch!(K, B);
+    push_batch!(K, B, join::Join::push_batch);
 
     /// Makes another handle of this join, for another thread.
     ///
@@ -130,10 +130,7 @@ impl<K: Key, B: Value, P: Value> Join<K, B, P> {
         I: IntoIterator<Item = (K::Borrowed<'k>, P::Borrowed<'v>)>,
     {
         let mut rows = rows.into_iter();
-        self.probe_with(
-            #[inline(always)]
-            move |slot| slot.fill(rows.next()),
-        )
+        self.probe_with(move |slot| slot.fill_all(&mut rows))
     }
 
     /// As [`probe`](Self::probe), for rows that are lent, such as another operator's results.

@@ -52,6 +52,15 @@ impl<K: Key, B: Value, P: Value> Slot<'_, K, B, P> {
         *self.is_full = self.stage.append::<P>(&key, &value)?;
         Ok(true)
     }
+
+    /// Takes as many `rows` as the stage has room for, and says whether there may be more.
+    pub(super) fn fill_all<'k, 'v>(
+        self,
+        rows: &mut impl Iterator<Item = (K::Borrowed<'k>, P::Borrowed<'v>)>,
+    ) -> Result<bool> {
+        *self.is_full = self.stage.append_all::<P>(rows, &mut 0)?;
+        Ok(*self.is_full)
+    }
 }
 
 type NoRows = iter::Empty<([u8; 0], [u8; 0])>;
@@ -96,10 +105,10 @@ where
     pub fn next_row(
         &mut self,
     ) -> Result<Option<Row<K::Borrowed<'_>, B::Borrowed<'_>, P::Borrowed<'_>>>> {
-        while self.has_input && !self.bytes.has_result() {
-            self.advance(&mut Budget::new(4 * STEP_BYTES), None)?;
+        if !self.bytes.has_result() {
+            self.find_result()?;
         }
-        let Some(row) = self.bytes.next_row()? else { return Ok(None) };
+        let Some(row) = self.bytes.take_result() else { return Ok(None) };
         Ok(Some(Row {
             key: read_key::<K>(row.key(), &mut self.stage.scratch)?,
             build: row.build().map(read_value::<B>).transpose()?,
@@ -150,6 +159,15 @@ where
     /// What the join holds, and what it has spilled and read.
     pub fn usage(&self) -> Usage {
         self.bytes.usage()
+    }
+
+    /// Works until a result or the end is ready.
+    #[inline(never)]
+    fn find_result(&mut self) -> Result<()> {
+        while self.has_input && !self.bytes.has_result() {
+            self.advance(&mut Budget::new(4 * STEP_BYTES), None)?;
+        }
+        self.bytes.find_result()
     }
 
     /// Works on the staged rows, and stages more once they are all done.

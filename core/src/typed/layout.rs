@@ -1,5 +1,6 @@
 //! The row layouts, and the fastest way into an operator of each.
 
+use super::encoding::Width;
 use crate::{
     aggregate::{Aggregator, AggregatorLayout, Combiner},
     block::{Fixed, Frame, Variable},
@@ -13,8 +14,10 @@ use crate::{
 
 /// Some encoded rows.
 pub trait Rows<'a>: Iterator<Item = (&'a [u8], &'a [u8])> {
-    /// The width of the values, if the rows lie in columns.
-    const VALUE_BYTES: Option<usize>;
+    /// Whether the rows lie in columns.
+    const ARE_COLUMNS: bool;
+    /// The width of their values.
+    type ValueWidth: Width;
 
     /// The number of rows that lie in columns, and the bytes of the two columns.
     fn columns(&self) -> (usize, &'a [u8], &'a [u8]);
@@ -63,13 +66,10 @@ fn push_to_fixed<'a, C: Combiner, R: Rows<'a>, const KEY: usize, const STATE: us
     aggregator: &mut Aggregator<C, DefaultHasher, Fixed<KEY, STATE>>,
     rows: R,
 ) -> Result<(), BatchError> {
-    if const { R::VALUE_BYTES.is_none() } {
+    if const { !R::ARE_COLUMNS } {
         return aggregator.push_batch(rows);
     }
     let (count, keys, values) = rows.columns();
-    let keys = column::<KEY>(keys, count);
-    aggregator.push_rows(count, count, |row| {
-        let width = const { R::VALUE_BYTES }.unwrap_or(0);
-        Frame::new(&keys[row], &values[row * width..][..width])
-    })
+    let (keys, values) = (column::<KEY>(keys, count), R::ValueWidth::column(values, count));
+    aggregator.push_rows(count, count, |row| Frame::new(&keys[row], values[row].as_ref()))
 }

@@ -21,10 +21,10 @@ macro_rules! builder_methods {
     };
 }
 
-/// `push_batch`, for an operator that has a `push` of keys and values of these types.
+/// `push_batch` for keys and values of these types. `$pass_on` gives staged rows to the byte operator.
 macro_rules! push_batch {
-    ($key:ident, $value:ident) => {
-        /// [Pushes](Self::push) each key and value in turn.
+    ($key:ident, $value:ident, $pass_on:path) => {
+        /// [Pushes](Self::push) each key and value in turn, in a tighter loop.
         ///
         /// # Errors
         ///
@@ -33,11 +33,7 @@ macro_rules! push_batch {
             &mut self,
             rows: impl IntoIterator<Item = ($key::Borrowed<'k>, $value::Borrowed<'v>)>,
         ) -> Result<(), $crate::error::BatchError> {
-            for (applied, (key, value)) in rows.into_iter().enumerate() {
-                self.push(key, value)
-                    .map_err(|error| $crate::error::BatchError { applied, error })?;
-            }
-            Ok(())
+            self.stage.push_all::<$value>(rows.into_iter(), |rows| $pass_on(&mut self.bytes, rows))
         }
     };
 }

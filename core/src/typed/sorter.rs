@@ -67,7 +67,7 @@ impl<K: Key, V: Value> Sorter<K, V> {
         self.stage.push::<V>(&key, &value, |rows| RowLayout::sort(&mut self.bytes, rows))
     }
 
-    push_batch!(K, V);
+    push_batch!(K, V, RowLayout::sort);
 
     /// Makes an empty sorter with the same options, for another thread. [`Sorted::merge`] makes one
     /// order of their cursors, as for the [byte sorter's siblings](crate::Sorter::sibling).

@@ -6,7 +6,7 @@
 //! A row that is longer than any before it fills the stage. It is the only kind that an operator can
 //! refuse for its length, so that refusal reaches the call that pushed it.
 
-use core::marker::PhantomData;
+use core::{borrow::Borrow, iter, marker::PhantomData};
 
 use super::{
     encoding::{Key, Value, Width},
@@ -128,13 +128,8 @@ impl<K: Key, W: Width> Stage<K, W> {
         key: &K::Borrowed<'_>,
         value: &V::Borrowed<'_>,
     ) -> Result<bool> {
-        let failed = |code| Error::SerializerFailed { code };
-        if let Some((key_width, value_width)) = Self::WIDTHS {
-            let (keys, values) = self.page.split_at_mut(self.full * key_width);
-            K::encode_key(key, &mut Output::new(&mut keys[self.end * key_width..][..key_width]), 0);
-            let room = &mut values[self.end * value_width..][..value_width];
-            V::encode(value, &mut Output::new(room)).map_err(failed)?;
-            self.end += 1;
+        if Self::WIDTHS.is_some() {
+            self.append_to_columns::<V>(iter::once((key, value)))?;
             return Ok(self.end == self.full);
         }
         loop {
@@ -142,7 +137,7 @@ impl<K: Key, W: Width> Stage<K, W> {
             let mut output = Output::new(room);
             K::encode_key(key, &mut output, 0);
             let key_len = output.len();
-            V::encode(value, &mut output).map_err(failed)?;
+            V::encode(value, &mut output).map_err(|code| Error::SerializerFailed { code })?;
             // A join pads the values of its narrower side.
             let row = output.len().max(key_len + W::BYTES.unwrap_or(0));
             if key_len > self.longest.key || row > self.longest.row {
@@ -156,6 +151,51 @@ impl<K: Key, W: Width> Stage<K, W> {
                 || key_len > self.accepted.key
                 || row > self.accepted.row);
         }
+    }
+
+    /// Appends `rows` until the stage is full or they end, and says whether it is full. It counts them
+    /// in `applied`.
+    ///
+    /// Not inlined: as arguments, the stage and the rows cannot alias the page, so the loop keeps them
+    /// in registers.
+    #[inline(never)]
+    pub(super) fn append_all<'k, 'v, V: Value>(
+        &mut self,
+        rows: &mut impl Iterator<Item = (K::Borrowed<'k>, V::Borrowed<'v>)>,
+        applied: &mut usize,
+    ) -> Result<bool> {
+        if Self::WIDTHS.is_some() {
+            let start = self.end;
+            let outcome = self.append_to_columns::<V>(rows);
+            *applied += self.end - start;
+            return outcome.map(|()| self.end == self.full);
+        }
+        for (key, value) in rows {
+            let is_full = self.append::<V>(&key, &value)?;
+            *applied += 1;
+            if is_full {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Takes only as many `rows` as there is room for.
+    #[inline(always)]
+    fn append_to_columns<'k, 'v, V: Value>(
+        &mut self,
+        rows: impl Iterator<Item = (impl Borrow<K::Borrowed<'k>>, impl Borrow<V::Borrowed<'v>>)>,
+    ) -> Result<()> {
+        let (keys, values) = self.page.split_at_mut(self.full * K::Width::BYTES.unwrap_or(0));
+        let keys = &mut K::Width::column_mut(keys, self.full)[self.end..];
+        let values = &mut W::column_mut(values, self.full)[self.end..];
+        for ((key_room, value_room), (key, value)) in keys.iter_mut().zip(values).zip(rows) {
+            K::encode_key(key.borrow(), &mut Output::new(key_room.as_mut()), 0);
+            V::encode(value.borrow(), &mut Output::new(value_room.as_mut()))
+                .map_err(|code| Error::SerializerFailed { code })?;
+            self.end += 1;
+        }
+        Ok(())
     }
 
     /// Makes one row the only one, and gives its key and value.
@@ -192,6 +232,25 @@ impl<K: Key, W: Width> Stage<K, W> {
     ) -> Result<()> {
         self.failure?;
         if self.append::<V>(key, value)? { self.empty(true, pass_on) } else { Ok(()) }
+    }
+
+    /// [Pushes](Self::push) each of `rows` in turn.
+    #[inline(always)]
+    pub(super) fn push_all<'k, 'v, V: Value>(
+        &mut self,
+        mut rows: impl Iterator<Item = (K::Borrowed<'k>, V::Borrowed<'v>)>,
+        mut pass_on: impl FnMut(StagedRows<'_, K, W>) -> Result<(), BatchError>,
+    ) -> Result<(), BatchError> {
+        let mut applied = 0;
+        while self
+            .failure
+            .and_then(|()| self.append_all::<V>(&mut rows, &mut applied))
+            .map_err(|error| BatchError { applied, error })?
+        {
+            let last_failed = |error| BatchError { applied: applied - 1, error };
+            self.empty(true, &mut pass_on).map_err(last_failed)?;
+        }
+        Ok(())
     }
 
     /// Has `pass_on` give the operator all rows that are still here.
@@ -278,15 +337,14 @@ impl<'a, K: Key, W: Width> Iterator for StagedRows<'a, K, W> {
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let position = self.position;
-        if position == self.end {
+        if position >= self.end {
             return None;
         }
-        if let Some((key, value)) = Stage::<K, W>::WIDTHS {
+        if Stage::<K, W>::WIDTHS.is_some() {
+            let (keys, values) =
+                (K::Width::column(self.keys, self.end), W::column(self.values, self.end));
             self.position += 1;
-            return Some((
-                &self.keys[position * key..][..key],
-                &self.values[position * value..][..value],
-            ));
+            return Some((keys[position].as_ref(), values[position].as_ref()));
         }
         let length = |offset| u32::from_ne_bytes(array_at(self.values, position + offset)) as usize;
         let (key_len, start) = (length(0), position + HEADER_BYTES);
@@ -296,11 +354,12 @@ impl<'a, K: Key, W: Width> Iterator for StagedRows<'a, K, W> {
 }
 
 impl<'a, K: Key, W: Width> Rows<'a> for StagedRows<'a, K, W> {
-    const VALUE_BYTES: Option<usize> = if K::Width::BYTES.is_some() { W::BYTES } else { None };
+    const ARE_COLUMNS: bool = Stage::<K, W>::WIDTHS.is_some();
+    type ValueWidth = W;
 
     #[inline(always)]
     fn columns(&self) -> (usize, &'a [u8], &'a [u8]) {
-        debug_assert!(Self::VALUE_BYTES.is_some() && self.position == 0);
+        debug_assert!(Self::ARE_COLUMNS && self.position == 0);
         (self.end, self.keys, self.values)
     }
 }

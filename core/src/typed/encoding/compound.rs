@@ -2,7 +2,7 @@
 
 use core::cmp::Reverse;
 
-use super::{Bytes, Key, KeyInput, Value, Width};
+use super::{Bytes, Key, KeyInput, Sealed, Value, Width};
 use crate::serializer::Output;
 
 /// The sum of the widths of some types.
@@ -14,6 +14,8 @@ macro_rules! sum {
 /// A tuple is its fields, end to end.
 macro_rules! tuple {
     ($($field:ident $number:tt)*) => {
+        impl<$($field),*> Sealed for ($($field,)*) {}
+
         #[allow(unused_variables)] // For `()`.
         impl<$($field: Value),*> Value for ($($field,)*) {
             type Borrowed<'a> = ($($field::Borrowed<'a>,)*);
@@ -55,6 +57,11 @@ tuple!(A 0 B 1 C 2 D 3 E 4);
 tuple!(A 0 B 1 C 2 D 3 E 4 F 5);
 tuple!(A 0 B 1 C 2 D 3 E 4 F 5 G 6);
 tuple!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7);
+
+impl<T> Sealed for Reverse<T> {}
+impl<T> Sealed for Option<T> {}
+#[cfg(feature = "alloc")]
+impl<T> Sealed for alloc::vec::Vec<T> {}
 
 impl<T: Value> Value for Reverse<T> {
     type Borrowed<'a> = Reverse<T::Borrowed<'a>>;

@@ -20,7 +20,8 @@ use crate::{
 };
 
 /// A [type](crate::typed#types) that the operators can hold. It cannot be implemented elsewhere.
-pub trait Value {
+#[expect(private_bounds, reason = "the trait is sealed")]
+pub trait Value: Sealed {
     /// The same type, borrowing for `'a`. It is `Self` if the type borrows nothing.
     type Borrowed<'a>;
 
@@ -36,6 +37,9 @@ pub trait Value {
     #[doc(hidden)]
     fn decode<'a>(bytes: &mut &'a [u8]) -> Option<Self::Borrowed<'a>>;
 }
+
+/// Keeps other crates from implementing a trait, whose hidden items can then change.
+pub(super) trait Sealed {}
 
 /// A [type](crate::typed#types) that can be grouped, sorted and joined on.
 pub trait Key: Value {

@@ -1,7 +1,7 @@
 //! Types of a fixed size. A number is little-endian as a value. As a key it is an unsigned number
 //! with the same order, big-endian.
 
-use super::{Bytes, Key, KeyInput, Value, Width};
+use super::{Bytes, Key, KeyInput, Sealed, Value, Width};
 use crate::serializer::Output;
 
 #[inline(always)]
@@ -35,6 +35,8 @@ macro_rules! scalar {
                 $from_ordered(bits)
             }
         }
+
+        impl Sealed for $type {}
 
         impl Value for $type {
             type Borrowed<'a> = Self;
@@ -126,6 +128,8 @@ float!(f32 as u32, f64 as u64);
 scalar!(bool, u8, u8::from, |bits: u8| bits.try_into().ok(), u8::from, |bits: u8| bits
     .try_into()
     .ok());
+
+impl<const N: usize> Sealed for [u8; N] {}
 
 impl<const N: usize> Value for [u8; N]
 where

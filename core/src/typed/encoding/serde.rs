@@ -2,11 +2,13 @@
 
 use ::serde::{Serialize, de::DeserializeOwned};
 
-use super::{Any, Value};
+use super::{Any, Sealed, Value};
 use crate::serializer::{Output, Postcard, Serde, SerdeRef};
 
 macro_rules! serde_value {
     ($type:ty => $borrowed:ty) => {
+        impl<T> Sealed for $type {}
+
         impl<T: Serialize + DeserializeOwned + 'static> Value for $type {
             type Borrowed<'a> = $borrowed;
             type Width = Any;

@@ -6,7 +6,7 @@
 #[cfg(feature = "alloc")]
 use alloc::{string::String, vec::Vec};
 
-use super::{Any, Key, KeyInput, Value};
+use super::{Any, Key, KeyInput, Sealed, Value};
 use crate::serializer::{Output, varint};
 
 const END: u8 = 0;
@@ -72,6 +72,8 @@ fn text(bytes: &[u8]) -> Option<&str> {
 
 macro_rules! string_value {
     ($type:ty => $borrowed:ty, $from_bytes:expr) => {
+        impl Sealed for $type {}
+
         impl Value for $type {
             type Borrowed<'a> = $borrowed;
             type Width = Any;

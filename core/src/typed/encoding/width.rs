@@ -5,6 +5,7 @@
 
 use crate::{
     block::{Fixed, Variable},
+    bytes::{column, column_mut},
     typed::layout::RowLayout,
 };
 
@@ -16,7 +17,7 @@ pub trait Width: 'static {
     const ZEROS: Self::Array;
 
     /// `[u8; BYTES]`.
-    type Array: AsRef<[u8]> + AsMut<[u8]>;
+    type Array: AsRef<[u8]> + AsMut<[u8]> + 'static;
     /// One more.
     type Next: Width;
     /// One less, or 0.
@@ -29,6 +30,11 @@ pub trait Width: 'static {
     type Layout<V: Width>: RowLayout;
     /// The row layout for keys of `KEY` bytes and values of this width.
     type LayoutAfter<const KEY: usize>: RowLayout;
+
+    /// The first `count` encodings of a fixed length in `bytes`.
+    fn column(bytes: &[u8], count: usize) -> &[Self::Array];
+    /// As [`column`](Self::column), to write.
+    fn column_mut(bytes: &mut [u8], count: usize) -> &mut [Self::Array];
 }
 
 /// Exactly `N` bytes, up to 64.
@@ -39,11 +45,29 @@ pub struct Bytes<const N: usize>;
 #[derive(Debug)]
 pub struct Any;
 
+/// The items of a width whose encodings lie in arrays of `$n` bytes.
+macro_rules! arrays {
+    ($n:literal) => {
+        const ZEROS: [u8; $n] = [0; $n];
+
+        type Array = [u8; $n];
+
+        #[inline(always)]
+        fn column(bytes: &[u8], count: usize) -> &[[u8; $n]] {
+            column(bytes, count)
+        }
+
+        #[inline(always)]
+        fn column_mut(bytes: &mut [u8], count: usize) -> &mut [[u8; $n]] {
+            column_mut(bytes, count)
+        }
+    };
+}
+
 impl Width for Any {
     const BYTES: Option<usize> = None;
-    const ZEROS: [u8; 0] = [];
+    arrays!(0);
 
-    type Array = [u8; 0];
     type Next = Self;
     type Previous = Self;
     type Plus<W: Width> = Self;
@@ -56,9 +80,8 @@ macro_rules! width {
     ($n:literal, $next:ty, $previous:ty, $plus:ty, $max:ty, $layout:ty) => {
         impl Width for Bytes<$n> {
             const BYTES: Option<usize> = Some($n);
-            const ZEROS: [u8; $n] = [0; $n];
+            arrays!($n);
 
-            type Array = [u8; $n];
             type Next = $next;
             type Previous = $previous;
             type Plus<W: Width> = $plus;
