@@ -12,6 +12,10 @@
 //! | [`Distinct`] | `()` | `()` |
 //! | [`reduce`] | Any of a fixed size | The same type |
 //!
+//! For cells that may be empty, give `Sum`, `Min`, `Max` and `Mean` an `Option`. As in SQL, they skip
+//! `None`, and give `None` for a group that has no number. `Count` counts the `Some`s. For the least
+//! of some strings, use [`reduce`] on arrays if they have one length, as dates do, or else [`merge_with`].
+//!
 //! An [`Aggregator`](crate::Aggregator) of bytes takes one of these, or your own [`Combiner`]:
 //!
 //! | Combiner | Value | State |
@@ -28,7 +32,8 @@
 
 use crate::typed::combine::Encoded;
 pub use crate::{
-    aggregate::{CombineError, Combiner, OVERFLOW, State, WRONG_LENGTH},
+    aggregate::{CombineError, Combiner, State},
+    error::{OVERFLOW, WRONG_LENGTH},
     typed::combine::{Combine, Count, Distinct, First, Max, Mean, Min, Reduce, Sum, reduce},
 };
 

@@ -4,6 +4,11 @@ use core::fmt;
 
 pub(crate) type Result<T, E = Error> = core::result::Result<T, E>;
 
+/// The code with which a combiner refuses a result that its state cannot hold.
+pub const OVERFLOW: u32 = 1;
+/// The code with which a combiner refuses a value or a state of the wrong length.
+pub const WRONG_LENGTH: u32 = 2;
+
 /// Why a call failed. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -72,6 +77,9 @@ pub enum Error {
         /// The code that the filter gave.
         code: u32,
     },
+    /// The source of a join's probe rows failed. Only [the caller's closure](crate::typed::Join::probe_with)
+    /// makes this error.
+    InputFailed,
     /// The call cannot go on until another party does something. Try it again later.
     WouldBlock,
     /// The spill store's capacity is used up.
@@ -163,8 +171,15 @@ impl fmt::Display for Error {
                     "a key, value or column has a length of {found}, but must have {expected}"
                 )
             }
+            Self::CombinerFailed { code: OVERFLOW } => {
+                f.write_str("the combiner failed with code 1, which means overflow")
+            }
+            Self::CombinerFailed { code: WRONG_LENGTH } => {
+                f.write_str("the combiner failed with code 2, which means a wrong length")
+            }
             Self::CombinerFailed { code } => write!(f, "the combiner failed with code {code}"),
             Self::FilterFailed { code } => write!(f, "the join's filter failed with code {code}"),
+            Self::InputFailed => f.write_str("the source of the probe rows failed"),
             Self::WouldBlock => f.write_str("the call would block"),
             Self::StoreFull { capacity } => {
                 write!(f, "the spill store is full at {capacity} bytes")

@@ -52,6 +52,9 @@
 //! and takes and gives columns. A cursor's `step` does a bounded [`Step`] of its work, and its `ready`
 //! is a future of the next result.
 //!
+//! An engine that makes its own exchange can build on [`BufferContext`], a counted buffer that can be
+//! spilled while it is read.
+//!
 //! A host fits the crate to itself through these:
 //!
 //! | To supply | Implement | Provided |

@@ -2,11 +2,6 @@
 
 use super::state::{CombineError, State};
 
-/// The code with which a provided combiner refuses a result that its state cannot hold.
-pub const OVERFLOW: u32 = 1;
-/// The code with which a provided combiner refuses a value or a state of the wrong length.
-pub const WRONG_LENGTH: u32 = 2;
-
 /// Folds the values of one key into a state.
 ///
 /// After a spill a key's rows may be folded into several states, which are then merged in arrival

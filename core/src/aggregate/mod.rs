@@ -52,7 +52,7 @@ mod variable;
 
 pub use aggregator::Aggregator;
 pub use builder::AggregatorBuilder;
-pub use combiner::{Combiner, OVERFLOW, WRONG_LENGTH};
+pub use combiner::Combiner;
 pub use groups::Groups;
 pub use state::{CombineError, State};
 

@@ -24,8 +24,8 @@
 //! # Types
 //!
 //! The compact types are `bool`, `char`, `f32`, `f64`, integers of 8 to 64 bits, `()`, a [`Slice`]
-//! of any of those, `&[u8]`, `&str`, and a tuple of up to eight compact types. With the `alloc` feature, so are
-//! `String` and a `Vec` of numbers, `bool` or `char`. Any other type goes to the
+//! of any of those, `&[u8]`, `&str`, and options and tuples of up to eight compact types. With the
+//! `alloc` feature, so are `String` and a `Vec` of numbers, `bool` or `char`. Any other type goes to the
 //! manager's default serializer. It implements [`Value`] or, with the `serde` feature, goes in the
 //! `Serde` wrapper.
 

@@ -21,7 +21,7 @@ use super::{
 /// `#[serde(untagged)]` enums, or a field left out by `skip_serializing_if`. Each value is therefore
 /// read back once as it is written, and refused if that fails. The codes of
 /// [`Error::SerializerFailed`](crate::Error::SerializerFailed) are 0 for a value that postcard cannot
-/// write, [`UNREADABLE`](Self::UNREADABLE) and [`TOO_DEEP`](Self::TOO_DEEP).
+/// write, 1 for [`UNREADABLE`](Self::UNREADABLE) and 2 for [`TOO_DEEP`](Self::TOO_DEEP).
 ///
 /// ```
 /// use spillmap::serializer::{BlockId, Postcard, Serde, SerializerManager};
@@ -142,7 +142,13 @@ impl Flavor for Appender<'_, '_> {
     }
 }
 
-/// Makes a [`Value`] of a serde type that implements postcard-schema's [`Schema`].
+/// Makes a value of a serde type. The [typed operators](crate::typed) ask nothing more of the type.
+///
+/// In a stream or a shuffle, the type must also derive `Schema`:
+///
+/// ```toml
+/// postcard-schema = { version = "0.2", features = ["derive"] }
+/// ```
 ///
 /// Its tag covers the type's name and shape: the names, types and order of all fields and variants.
 /// So a stream cannot be read as another version of its type. Rust does not promise that the names
@@ -237,6 +243,10 @@ impl<T: Schema + 'static> Value for SerdeRef<'_, T> {
 
     fn tag() -> TypeTag {
         Serde::<T>::tag()
+    }
+
+    fn older_tag() -> TypeTag {
+        Serde::<T>::older_tag()
     }
 }
 

@@ -11,6 +11,9 @@ pub struct TypeTag(pub(super) u64);
 const NAMED: u64 = 1 << 63;
 
 impl TypeTag {
+    /// No type has this tag. An option's is that of a pair that starts with it.
+    const OPTION: Self = Self(15);
+
     /// The tag of a type that is not compact. Put a version in the name, as in `"Row v2"`, and
     /// raise it when the type's layout changes, so that old streams are refused.
     pub fn named(name: &str) -> Self {
@@ -26,7 +29,7 @@ impl TypeTag {
         Self(hash & !NAMED | (key | value) & NAMED)
     }
 
-    /// Whether the compact serializer knows the type. It knows a pair if it knows both halves.
+    /// Whether the compact serializer knows the type. It knows a tuple if it knows every field.
     pub fn is_compact(self) -> bool {
         self.0 & NAMED == 0
     }
@@ -104,6 +107,31 @@ tuple!(A B 1 C 2 D 3 E 4 => (B, C, D, E));
 tuple!(A B 1 C 2 D 3 E 4 F 5 => (B, C, D, E, F));
 tuple!(A B 1 C 2 D 3 E 4 F 5 G 6 => (B, C, D, E, F, G));
 tuple!(A B 1 C 2 D 3 E 4 F 5 G 6 H 7 => (B, C, D, E, F, G, H));
+
+/// An option is whether it is `Some`, and then any value.
+impl<T: Value> Value for Option<T> {
+    type Borrowed<'a> = Option<T::Borrowed<'a>>;
+    const IS_COMPACT: bool = T::IS_COMPACT;
+
+    fn tag() -> TypeTag {
+        TypeTag::pair(TypeTag::OPTION, T::tag())
+    }
+
+    #[inline(always)]
+    fn write_compact(value: &Self::Borrowed<'_>, output: &mut Output<'_>) {
+        bool::write_compact(&value.is_some(), output);
+        if let Some(value) = value {
+            T::write_compact(value, output);
+        }
+    }
+
+    #[inline(always)]
+    fn read_compact<'a>(bytes: &mut &'a [u8]) -> Option<Self::Borrowed<'a>> {
+        if bool::read_compact(bytes)? { T::read_compact(bytes).map(Some) } else { Some(None) }
+    }
+}
+
+impl<T: Sealed> Sealed for Option<T> {}
 
 /// Marks the compact types. Other crates cannot implement it.
 pub(super) trait Sealed {}

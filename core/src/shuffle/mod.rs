@@ -97,6 +97,9 @@ impl<D: Serializer> SerializerManager<D> {
 /// Hands values from each of several producers to the consumers that they choose. Producers never
 /// wait: what the consumers have not read in time is spilled. [`SerializerManager::shuffle`] makes it.
 ///
+/// `T` is one of [the serializer's types](crate::serializer#types), such as a tuple of numbers, strings
+/// and options. A struct goes in `Serde`, with `Postcard` as the manager's default serializer.
+///
 /// It only gives out the writers and the readers. Drop it then, so that a writer which nobody has
 /// taken ends its readers with [`Abandoned`](Error::Abandoned), and nothing is kept for a reader that
 /// nobody has taken.

@@ -4,7 +4,8 @@ use core::marker::PhantomData;
 
 use super::encoding::{OrderedBits, Sealed, Value, Width};
 use crate::{
-    aggregate::{CombineError, Combiner, OVERFLOW, State, WRONG_LENGTH},
+    aggregate::{CombineError, Combiner, State},
+    error::{OVERFLOW, WRONG_LENGTH},
     serializer::Output,
 };
 
@@ -39,7 +40,8 @@ pub trait Combine<V: Value>: Sealed + Clone + Send + 'static {
     fn output<'a>(state: Borrowed<'a, Self::State>) -> Borrowed<'a, Self::Output>;
 }
 
-/// Counts rows, in a `u64`. Give it empty values or `()`, which are the cheapest to spill.
+/// Counts rows, in a `u64`. Give it empty values or `()`, which are the cheapest to spill. Given an
+/// `Option` as a typed value, it counts the `Some`s.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Count;
 
@@ -80,14 +82,20 @@ impl Sealed for First {}
 impl Sealed for Distinct {}
 impl<F> Sealed for Reduce<F> {}
 
+/// Takes a state of a fixed size off the front of `states`.
+#[inline(always)]
+fn take_state<'a, S: Value>(states: &mut &'a mut [u8]) -> Result<&'a mut [u8], CombineError> {
+    let width = const { S::Width::BYTES.expect("a state has a fixed size of at most 64 bytes") };
+    states.split_off_mut(..width).ok_or(MALFORMED)
+}
+
 /// Replaces the state of a fixed size at the front of `states`. `fold` gives `None` on overflow.
 #[inline(always)]
 fn replace<S: for<'a> Value<Borrowed<'a> = S>>(
     states: &mut &mut [u8],
     fold: impl FnOnce(S) -> Option<S>,
 ) -> Result<(), CombineError> {
-    let width = const { S::Width::BYTES.expect("a state has a fixed size of at most 64 bytes") };
-    let room = states.split_off_mut(..width).ok_or(MALFORMED)?;
+    let room = take_state::<S>(states)?;
     let state =
         fold(S::decode(&mut &*room).ok_or(MALFORMED)?).ok_or(CombineError::new(OVERFLOW))?;
     S::encode(&state, &mut Output::new(room)).or(Err(MALFORMED))
@@ -194,6 +202,72 @@ macro_rules! floats {
 }
 
 floats!(f32, f64);
+
+/// Counts the values that are there, as SQL's `count(column)` does.
+impl<V: Value> Combine<Option<V>> for Count {
+    type Output = u64;
+    type State = u64;
+
+    #[inline(always)]
+    fn start<'a>(value: Borrowed<'a, Option<V>>) -> Borrowed<'a, u64> {
+        value.is_some().into()
+    }
+
+    #[inline(always)]
+    fn fold(&self, states: &mut &mut [u8], later: u64) -> Result<(), CombineError> {
+        Combine::<()>::fold(self, states, later)
+    }
+
+    #[inline(always)]
+    fn output<'a>(count: Borrowed<'a, u64>) -> Borrowed<'a, u64> {
+        count
+    }
+}
+
+/// Lets combiners of numbers skip `None`, as SQL's skip `NULL`.
+macro_rules! optional {
+    ($($name:ty),*) => {$(
+        impl<V: Value + OrderedBits> Combine<Option<V>> for $name
+        where
+            Self: Combine<V>,
+        {
+            type Output = Option<<Self as Combine<V>>::Output>;
+            type State = Option<<Self as Combine<V>>::State>;
+
+            #[inline(always)]
+            fn start<'a>(value: Borrowed<'a, Option<V>>) -> Borrowed<'a, Self::State> {
+                value.map(<Self as Combine<V>>::start)
+            }
+
+            #[inline(always)]
+            fn fold(&self, states: &mut &mut [u8], later: Borrowed<'_, Self::State>) -> Result<(), CombineError> {
+                fold_optional::<V, Self>(self, states, later)
+            }
+
+            #[inline(always)]
+            fn output<'a>(state: Borrowed<'a, Self::State>) -> Borrowed<'a, Self::Output> {
+                state.map(<Self as Combine<V>>::output)
+            }
+        }
+    )*};
+}
+
+optional!(Sum, Mean, Min, Max);
+
+#[inline(always)]
+fn fold_optional<V: Value, C: Combine<V>>(
+    combiner: &C,
+    states: &mut &mut [u8],
+    later: Option<Borrowed<'_, C::State>>,
+) -> Result<(), CombineError> {
+    let room = take_state::<Option<C::State>>(states)?;
+    let has_earlier = bool::decode(&mut &*room).ok_or(MALFORMED)?;
+    match later {
+        None => Ok(()),
+        Some(later) if has_earlier => combiner.fold(&mut &mut room[size_of::<bool>()..], later),
+        first => Option::<C::State>::encode(&first, &mut Output::new(room)).or(Err(MALFORMED)),
+    }
+}
 
 impl<V: Value> Combine<V> for First {
     type Output = V;

@@ -81,7 +81,8 @@ impl<K: Key, B: Value, P: Value> Join<K, B, P> {
     ///
     /// Each [sibling](crate::Join::sibling) takes any build rows and then any probe rows, and their
     /// cursors give each result once between them. A cursor that needs the others to end their input
-    /// gives [`WouldBlock`](crate::Error::WouldBlock), and [`Joined::ready`] waits for that.
+    /// gives [`WouldBlock`](crate::Error::WouldBlock), and [`Joined::ready`] waits for that. Each
+    /// sibling has a reserve of its own, so allow about 100 KiB of the limit for each.
     ///
     /// ```
     /// use std::thread;
@@ -116,6 +117,9 @@ impl<K: Key, B: Value, P: Value> Join<K, B, P> {
 
     /// Ends the build side, and joins it with `rows`, the keys and values of the probe side.
     ///
+    /// In a task that must be `Send`, the compiler rejects an iterator whose closure borrows from its
+    /// argument: "implementation of `FnOnce` is not general enough". Use [`probe_with`](Self::probe_with).
+    ///
     /// # Errors
     ///
     /// A failure of the store.
@@ -136,7 +140,9 @@ impl<K: Key, B: Value, P: Value> Join<K, B, P> {
     /// As [`probe`](Self::probe), for rows that are lent, such as another operator's results.
     ///
     /// The cursor calls `next_row` whenever it needs a probe row. That fills the slot, or skips a row
-    /// by leaving it empty, and returns `false` at the end. Its error ends the join.
+    /// by leaving it empty, and returns `false` at the end. Its error ends the join. If your own input
+    /// fails, keep that error aside and return [`InputFailed`](crate::Error::InputFailed), since `false`
+    /// would make a short answer pass for a whole one.
     ///
     /// ```
     /// use spillmap::{JoinKind, combine::Count, typed::{Aggregator, Join}};

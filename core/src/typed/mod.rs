@@ -30,11 +30,15 @@
 //! | [`Reverse`](core::cmp::Reverse) | Descending |
 //!
 //! A value can also be any serde type in `serializer::Serde` or `SerdeRef`, with the `serde` feature,
-//! and a `Vec` of values, with `alloc`.
+//! and a `Vec` of values, with `alloc`. For a key of your own type, use a tuple of its fields, and
+//! `as u8` for an enum.
 //!
 //! A cursor lends `&str` and `&[u8]` until its next call, so rows of those types need no allocation.
-//! Where no type borrows, the cursor is an [`Iterator`] too. Keys of up to 32 bytes with values of up
-//! to 64, all of types of a fixed size, take the faster [`Fixed`](crate::Fixed) layout by themselves.
+//! Read it with `while let`: it is an [`Iterator`] only if no type borrows, and otherwise a `for` loop
+//! fails with "one type is more general than the other".
+//!
+//! Keys of up to 32 bytes with values of up to 64, all of types of a fixed size, take the faster
+//! [`Fixed`](crate::Fixed) layout by themselves.
 //!
 //! # Batches
 //!

@@ -24,7 +24,10 @@ const PARTS_IN_LIMIT: usize = 64;
 /// A map of any size that answers each lookup at once. With values of `()` it is a set.
 ///
 /// It is a [map of bytes](crate::SpillMap) inside, and has its promises. Calls take keys and values
-/// by value, so `&str` is the type for strings that you want to keep.
+/// by value, so use `&str` as the type of strings: `String` would cost a clone for each lookup.
+///
+/// It is `Send`. Threads and tasks share one map through a mutex, or each take a part of the keys in a
+/// map of their own. A call may read and write the store, and blocks its thread meanwhile.
 ///
 /// ```
 /// use spillmap::typed::SpillMap;

@@ -46,6 +46,9 @@ fn every_compact_type_survives_both_serializers() {
         check!(edges.clone().map(|edge| edge as i64));
         round_trip(&manager, pool, id, &["", "naïve", &"x".repeat(127), &"x".repeat(128)]);
         round_trip(&manager, pool, id, &[(&b""[..], ()), (&[0, 255], ())]);
+        round_trip(&manager, pool, id, &[None, Some(None), Some(Some(0u8))]);
+        round_trip(&manager, pool, id, &[(1u8, Some("fig"), -1i64), (2, None, 0)]);
+        round_trip(&manager, pool, id, &[(1u8, 2u16, 3u32, 4u64, 5i8, 6i16, 7i32, "8")]);
         round_trip::<u8>(&manager, pool, id, &[]);
     }
 }

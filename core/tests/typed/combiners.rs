@@ -56,6 +56,30 @@ fn a_tuple_of_combiners_agrees_with_a_model_on_siblings() {
 }
 
 #[test]
+fn combiners_skip_empty_cells() {
+    type Cells = (Option<&'static str>, Option<i32>, Option<u8>, Option<f32>, Option<i32>);
+    let (rig, mut random) = (Rig::new(128 * KIB), Rng::with_seed(3));
+    let combiners = (Count, Sum, Min, Max, Mean);
+    let mut report = Aggregator::<u16, Cells, _>::new(&rig.pool, &rig.spill, combiners).unwrap();
+    let mut model = BTreeMap::<_, Vec<i32>>::new();
+    for _ in 0..20_000 {
+        let (key, cell) = (random.u16(..5000), random.bool().then(|| random.i32(..)));
+        let (small, float) = (cell.map(|cell| cell as u8), cell.map(|cell| cell as f32));
+        report.push(key, (cell.and(Some("fig")), cell, small, float, cell)).unwrap();
+        model.entry(key).or_default().extend(cell);
+    }
+    let expected = model.iter().map(|(&key, cells)| {
+        let sum = cells.iter().map(|&cell| i128::from(cell)).reduce(|a, b| a + b);
+        let least = cells.iter().map(|&cell| cell as u8).min();
+        let greatest = cells.iter().max().map(|&cell| cell as f32);
+        let mean = sum.map(|sum| sum as f64 / cells.len() as f64);
+        Ok((key, (cells.len() as u64, sum, least, greatest, mean)))
+    });
+    assert!(report.finish_sorted().unwrap().eq(expected));
+    assert!(rig.spill.bytes_written() > 0 && model.values().any(Vec::is_empty));
+}
+
+#[test]
 fn a_float_sum_does_not_depend_on_the_spills() {
     for period in [usize::MAX, 700, 10_001] {
         let rig = Rig::new(128 * KIB);
@@ -86,6 +110,8 @@ fn an_overflow_is_never_lost() {
         let mut sums = Aggregator::<u64, u64, _>::new(&rig.pool, &rig.spill, Sum).unwrap();
         let rows = [(0, u64::MAX), (0, 1)].into_iter().chain((0..later_rows).map(|_| (1, 1)));
         rows.for_each(|(key, value)| _ = sums.push(key, value));
-        assert!(matches!(sums.finish(), Err(Error::CombinerFailed { code: OVERFLOW, .. })));
+        let error = sums.finish().unwrap_err();
+        assert!(matches!(error, Error::CombinerFailed { code: OVERFLOW, .. }));
+        assert!(error.to_string().contains("overflow"));
     }
 }

@@ -73,6 +73,25 @@ fn a_refused_row_is_the_callers_own_and_leaves_no_trace() {
     assert_eq!(sorted.next_record(), Ok(None));
 }
 
+#[test]
+fn a_batch_goes_on_after_the_row_that_it_refused() {
+    let rig = Rig::new(256 * KIB);
+    let texts =
+        Vec::from_iter((1..3000).map(|row| "x".repeat(if row % 1000 == 0 { 9000 } else { 5 })));
+    let mut sorter = Sorter::<u32, &str>::new(&rig.pool, &rig.spill).unwrap();
+    let mut rows = (1..).zip(texts.iter().map(String::as_str));
+    for _ in 0..2 {
+        let refusal = sorter.push_batch(&mut rows).unwrap_err();
+        assert!(refusal.applied == 999 && matches!(refusal.error, Error::RecordTooLarge { .. }));
+    }
+    sorter.push_batch(rows).unwrap();
+    let mut sorted = sorter.finish().unwrap();
+    for row in (1..3000).filter(|row| row % 1000 > 0) {
+        assert_eq!(sorted.next_record(), Ok(Some((row, "xxxxx"))));
+    }
+    assert_eq!(sorted.next_record(), Ok(None));
+}
+
 #[cfg(feature = "serde")]
 #[test]
 fn serde_values_come_back_or_are_refused() {
@@ -180,10 +199,13 @@ fn a_source_that_fails_or_panics_ends_the_join() {
             .probe_with(|slot| {
                 calls += 1;
                 assert!(calls != 3 || !panics);
-                if calls == 3 { Err(Error::Released) } else { slot.fill(Some(("fig", ()))) }
+                if calls == 3 { Err(Error::InputFailed) } else { slot.fill(Some(("fig", ()))) }
             })
             .unwrap();
         let _ = catch_unwind(AssertUnwindSafe(|| while let Ok(Some(_)) = joined.next_row() {}));
-        assert_eq!(joined.next_row(), Err(if panics { Error::Poisoned } else { Error::Released }));
+        assert_eq!(
+            joined.next_row(),
+            Err(if panics { Error::Poisoned } else { Error::InputFailed })
+        );
     }
 }
