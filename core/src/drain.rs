@@ -26,8 +26,7 @@ use crate::{
 /// ```
 /// use spillmap::{Drain, Map};
 ///
-/// let pool = spillmap_std::pool(4 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(4 << 20)?;
 /// let mut map = Map::new(&pool)?;
 /// for number in 0..50_000u32 {
 ///     map.append(&number.to_be_bytes(), b"value")?;

@@ -46,8 +46,7 @@ async fn least_key(pool: Pool, spill: Spill) -> Result<Option<Vec<u8>>, spillmap
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let pool = spillmap_std::pool(LIMIT_BYTES)?;
-    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    let (pool, spill) = spillmap_std::pool_and_spill(LIMIT_BYTES)?;
     let idle_bytes = pool.used();
 
     runtime::Builder::new_current_thread().build()?.block_on(async {

@@ -20,8 +20,7 @@ const ROWS: u64 = (10 * LIMIT_BYTES / ROW_BYTES) as u64;
 const KEYS: u64 = 1 << 20;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let pool = spillmap_std::pool(LIMIT_BYTES)?;
-    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    let (pool, spill) = spillmap_std::pool_and_spill(LIMIT_BYTES)?;
     let (writer, exchange) = Exchange::builder(&pool, &spill, SUBPARTITIONS)
         .strategy(ExchangeStrategy::Selective)
         .build()?;

@@ -10,8 +10,7 @@ fn text_of(document: u32) -> String {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let pool = spillmap_std::pool(LIMIT)?;
-    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    let (pool, spill) = spillmap_std::pool_and_spill(LIMIT)?;
     let mut postings = Sorter::new(&pool, &spill)?;
     for document in 0..DOCUMENTS {
         let text = text_of(document);

@@ -55,8 +55,7 @@ fn batches(rows: u32) -> impl Iterator<Item = std::ops::Range<u32>> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let pool = spillmap_std::pool(LIMIT_BYTES)?;
-    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    let (pool, spill) = spillmap_std::pool_and_spill(LIMIT_BYTES)?;
     let cache = pool.register("cache", |_| Ok(Cache::default()))?;
     (0..100).try_for_each(|number| load(&cache, number))?;
 

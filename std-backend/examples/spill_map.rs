@@ -3,8 +3,7 @@
 use spillmap::SpillMap;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let pool = spillmap_std::pool(1 << 20)?;
-    let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 
     // Far more than fits, and each answer comes at once.
     let mut map = SpillMap::new(&pool, &spill)?;

@@ -27,8 +27,7 @@ use crate::{
 /// ```
 /// use spillmap::{Aggregator, combine::Count};
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let mut counts = Aggregator::new(&pool, &spill, Count)?;
 /// counts.push_batch((0..300_000u32).map(|row| ((row % 100_000).to_be_bytes(), b"")))?;
 ///
@@ -144,8 +143,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Aggregator<C, H, L> {
     /// use std::thread;
     /// use spillmap::{Aggregator, Error, combine::Distinct};
     ///
-    /// let pool = spillmap_std::pool(4 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(4 << 20)?;
     /// let mut first = Aggregator::new(&pool, &spill, Distinct)?;
     /// let siblings = [first.sibling()?, first];
     ///

@@ -73,8 +73,7 @@ impl<'a, C: Combiner, H: KeyHasher + Send + 'static, L: Fold> AggregatorBuilder<
     /// ```
     /// use spillmap::{Aggregator, combine::SumU64};
     ///
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let mut sums = Aggregator::builder(&pool, &spill, SumU64).fixed_width::<4, 8>().build()?;
     /// sums.push_columns(&[7u32, 9, 7].map(u32::to_be_bytes), &[1u64, 2, 3].map(u64::to_le_bytes))?;
     ///

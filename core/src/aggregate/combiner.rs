@@ -38,8 +38,7 @@ use super::state::{CombineError, State};
 ///     }
 /// }
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let mut means = spillmap::Aggregator::new(&pool, &spill, Mean)?;
 /// means.push(b"fig", &3u32.to_le_bytes())?;
 /// means.push(b"fig", &4u32.to_le_bytes())?;

@@ -27,8 +27,7 @@ impl<C: Combiner, H: KeyHasher + Send + 'static, L: Fold> Groups<C, H, L> {
     /// ```
     /// use spillmap::{Aggregator, Groups, combine::Count};
     ///
-    /// let pool = spillmap_std::pool(4 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(4 << 20)?;
     /// let mut first = Aggregator::new(&pool, &spill, Count)?;
     /// let mut second = first.sibling()?;
     /// first.push_batch([("to", ""), ("be", ""), ("or", "")])?;

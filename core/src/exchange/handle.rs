@@ -17,8 +17,7 @@ use crate::{
 /// ```
 /// use spillmap::Exchange;
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let (mut writer, exchange) = Exchange::new(&pool, &spill, 2)?;
 ///
 /// let producer = std::thread::spawn(move || {

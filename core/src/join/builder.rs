@@ -72,8 +72,7 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     /// ```
     /// use spillmap::{Join, JoinKind};
     ///
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let builder = Join::builder(&pool, &spill, JoinKind::BuildAnti);
     /// let mut asks = builder.filter(|pair| pair.probe >= pair.build).build()?;
     /// asks.push_batch([("pear", "3"), ("pear", "7")])?;
@@ -114,8 +113,7 @@ impl<'a, H: JoinHasher, L: JoinLayout> JoinBuilder<'a, H, L> {
     /// ```
     /// use spillmap::{Join, JoinKind};
     ///
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let mut join = Join::builder(&pool, &spill, JoinKind::Inner).fixed_width::<4, 1>().build()?;
     /// join.push_columns(&[7, 8].map(u32::to_le_bytes), &[*b"a", *b"b"])?;
     ///

@@ -37,8 +37,7 @@ impl<H: JoinHasher, const KEY: usize, const VALUE: usize> Probe<H, Fixed<KEY, VA
     /// ```
     /// use spillmap::{ColumnAnswer, Join, JoinKind};
     ///
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let column: Vec<_> = (0..100_000).map(u64::to_le_bytes).collect();
     /// let mut join = Join::builder(&pool, &spill, JoinKind::Inner).fixed_width::<8, 8>().build()?;
     /// join.push_columns(&column, &column)?;

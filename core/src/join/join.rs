@@ -32,8 +32,7 @@ const ROW_OVERHEAD: usize = 16;
 /// ```
 /// use spillmap::{Join, JoinKind};
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let mut join = Join::new(&pool, &spill, JoinKind::ProbeOuter)?;
 /// join.push_batch([("pear", "green"), ("pear", "ripe"), ("plum", "blue")])?;
 ///

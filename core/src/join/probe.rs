@@ -24,8 +24,7 @@ use crate::{
 /// ```
 /// use spillmap::{Answer, Join, JoinKind};
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let rows = |start: u32| (start..start + 1000).map(|key| (key.to_le_bytes(), b""));
 /// let mut join = Join::new(&pool, &spill, JoinKind::Inner)?;
 /// (0..100).try_for_each(|batch| join.push_batch(rows(batch * 1000)))?;

@@ -43,8 +43,7 @@ impl<H: JoinHasher, L: JoinLayout> Join<H, L> {
     /// use std::thread;
     /// use spillmap::{Error, Join, JoinKind};
     ///
-    /// let pool = spillmap_std::pool(4 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(4 << 20)?;
     /// let mut first = Join::new(&pool, &spill, JoinKind::FullOuter)?;
     /// let siblings = [(first.sibling()?, 1), (first, 0)];
     ///

@@ -61,8 +61,7 @@ where
     /// [sibling](Sorter::sibling) keeps its own first `records` until they are merged.
     ///
     /// ```
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let mut sorter = spillmap::Sorter::builder(&pool, &spill).limit(1).build()?;
     /// sorter.push_batch((0..500_000u32).map(|number| ((!number).to_be_bytes(), b"")))?;
     ///
@@ -94,8 +93,7 @@ where
     /// ```
     /// use spillmap::Sorter;
     ///
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let mut sorter = Sorter::builder(&pool, &spill).fixed_width::<4, 1>().build()?;
     /// sorter.push_columns(&[300u32, 7, 300].map(u32::to_be_bytes), &[*b"a", *b"b", *b"c"])?;
     ///

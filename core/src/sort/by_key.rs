@@ -48,8 +48,7 @@ impl<L: Layout> Sorted<L> {
     /// be any number. Keys that your order calls equal are one key, given as the first of them.
     ///
     /// ```
-    /// let pool = spillmap_std::pool(1 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
     /// let mut sorter = spillmap::Sorter::new(&pool, &spill)?;
     /// sorter.push_batch([("to", "1"), ("be", "2"), ("to", "5")])?;
     ///

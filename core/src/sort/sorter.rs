@@ -19,8 +19,7 @@ use crate::{
 /// ```
 /// use spillmap::Sorter;
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let mut sorter = Sorter::new(&pool, &spill)?;
 /// for number in (0..200_000u32).rev() {
 ///     sorter.push(&number.to_be_bytes(), b"value")?;
@@ -86,8 +85,7 @@ impl<L: Layout> Sorter<L> {
     /// use std::thread;
     /// use spillmap::{Error, Sorted, Sorter};
     ///
-    /// let pool = spillmap_std::pool(4 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(4 << 20)?;
     /// let mut first = Sorter::new(&pool, &spill)?;
     /// let siblings = [(first.sibling()?, 1), (first, 0)];
     ///

@@ -67,8 +67,7 @@ impl<'a, H: KeyHasher + Send + 'static, L: MapLayout> SpillMapBuilder<'a, H, L> 
     /// ```
     /// use spillmap::SpillMap;
     ///
-    /// let pool = spillmap_std::pool(16 << 20)?;
-    /// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+    /// let (pool, spill) = spillmap_std::pool_and_spill(16 << 20)?;
     /// let mut seen = SpillMap::builder(&pool, &spill).fixed_width::<8, 0>().build()?;
     /// for number in 0..800_000u64 {
     ///     assert!(seen.insert_if_absent(&number.to_le_bytes(), b"")?);

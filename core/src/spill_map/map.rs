@@ -23,8 +23,7 @@ use crate::{
 /// ```
 /// use spillmap::SpillMap;
 ///
-/// let pool = spillmap_std::pool(1 << 20)?;
-/// let spill = spillmap_std::spill(&pool, spillmap_std::spill_folder())?;
+/// let (pool, spill) = spillmap_std::pool_and_spill(1 << 20)?;
 /// let mut pages = SpillMap::new(&pool, &spill)?;
 /// for visit in 0..100_000 {
 ///     let url = format!("https://example.org/{}", visit % 60_000);
