@@ -90,11 +90,14 @@ impl HeadParser {
         }
         let head = head.after(start);
         let line = &head.text[..head.line_len()?];
-        let (mut cells, len) = match &mut self.csv {
-            Some(parser) if line.contains(&b'"') => parse_csv(parser, head)?,
-            _ => (split(line.strip_suffix(b"\n").unwrap_or(line), &self.separator), line.len()),
+        let Some(parser) = self.csv.as_mut().filter(|_| line.contains(&b'"')) else {
+            let without_crlf = line.strip_suffix(b"\r\n").filter(|_| !self.raw);
+            let row = without_crlf.or(line.strip_suffix(b"\n")).unwrap_or(line);
+            return Some((split(row, &self.separator), start + line.len()));
         };
-        if !self.raw && head.text[..len].ends_with(b"\r\n") {
+        let (mut cells, len) = parse_csv(parser, head)?;
+        // The parser ends a row at LF, and so has left the CR in the last cell.
+        if head.text[..len].ends_with(b"\r\n") {
             cells.text.pop();
             *cells.ends.last_mut()? -= 1;
         }

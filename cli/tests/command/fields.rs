@@ -263,3 +263,9 @@ fn joins_agree_with_the_model_when_they_spill() {
     let run = sandbox.run("join -k item,shop --kind anti --memory 2M --stats first second");
     assert!(run.prints_in_any_order(table(unmatched).as_bytes()).stat("spilled") > 0);
 }
+
+#[test]
+fn a_cr_that_ends_a_line_is_not_the_separator_cr() {
+    run_on("\r\nid\rcity\r\n1\rOslo\r\n", r#"count -t "$(printf '\r')" -k city"#)
+        .prints(b"count\rcity\n1\rOslo\n");
+}
