@@ -22,6 +22,10 @@ use crate::{
     size::Size,
 };
 
+/// Stands for the separator of a file whose header has one column. In the file's text this byte is
+/// data: it is a letter in some older encodings.
+pub const NO_SEPARATOR: u8 = 0xff;
+
 /// Puts a file's next chunk of lines in the buffer.
 pub trait NextChunk: FnMut(&mut [u8]) -> io::Result<Option<Chunk>> {}
 impl<F: FnMut(&mut [u8]) -> io::Result<Option<Chunk>>> NextChunk for F {}
@@ -146,7 +150,9 @@ impl Csv {
             if memchr(to, row).is_some() {
                 return None;
             }
-            row.iter_mut().for_each(|byte| *byte = if *byte == from { to } else { *byte });
+            if from != NO_SEPARATOR {
+                row.iter_mut().for_each(|byte| *byte = if *byte == from { to } else { *byte });
+            }
         }
         space[len] = b'\n';
         self.unread.start += len + ending;
@@ -194,6 +200,9 @@ impl Csv {
             refusal(format!("the quote that opens on line {first_line} {fault}: {advice}"))
         };
         let is_quoted = self.text[self.unread.start] == b'"';
+        if !is_quoted && self.has_one_column() {
+            return Ok((self.read_line(), true));
+        }
         let (mut spelled_len, mut len) = (0, 0);
         let ends_row = loop {
             let text = &self.text[self.unread.clone()];
@@ -228,9 +237,26 @@ impl Csv {
         // The parser lets text follow a closing quote. So where one is missing, the next opening
         // quote would close the cell, and the rows between would vanish into it.
         let quotes = || 2 + memchr_iter(b'"', &self.cell[..len]).count();
-        if is_quoted && !(parsed.ends_with(b"\"") && spelled_len == len + quotes()) {
+        let is_closed = || parsed.ends_with(b"\"") && spelled_len == len + quotes();
+        if is_quoted && !is_closed() || !ends_row && self.has_one_column() {
             return Err(bad_quote("does not close at the end of a cell"));
         }
         Ok((len, ends_row))
+    }
+
+    /// With `--separator`, the output has the file's separator, and any byte can be that.
+    fn has_one_column(&self) -> bool {
+        self.separator == NO_SEPARATOR && self.output.separator[0] != NO_SEPARATOR
+    }
+
+    /// Takes the next line as one unquoted cell, into `self.cell`. Returns its length.
+    fn read_line(&mut self) -> usize {
+        let text = &self.text[self.unread.clone()];
+        let line = &text[..memchr(b'\n', text).expect("a chunk ends in LF")];
+        let cell = line.strip_suffix(b"\r").filter(|_| self.strips_cr).unwrap_or(line);
+        self.cell[..cell.len()].copy_from_slice(cell);
+        self.unread.start += line.len() + 1;
+        self.line += 1;
+        cell.len()
     }
 }

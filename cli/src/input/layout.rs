@@ -4,6 +4,7 @@ use std::{io, io::BufRead, sync::Arc};
 
 use super::{
     chunker::count_lines,
+    csv::NO_SEPARATOR,
     head::{Cells, Head, HeadParser},
     header::{self, Header, HeaderFinder, TITLE_LINES},
     lookahead::Lookahead,
@@ -25,8 +26,6 @@ const HEAD_COPIES: usize = 8;
 const COLUMN_BYTES: usize = 256;
 /// What an ordinary head and header take. It is part of the program's own memory.
 const UNCHARGED_BYTES: usize = HEAD_COPIES * HEAD_BYTES;
-/// Stands for the separator of a file with one column. UTF-8 never has this byte.
-const NO_SEPARATOR: u8 = 0xff;
 
 /// Where a job's fields are in one file. Columns count from 0.
 pub struct Layout {

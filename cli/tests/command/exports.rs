@@ -140,3 +140,14 @@ fn a_header_may_be_as_long_as_any_line() {
     run_on(&text, "count -k k").prints(b"count,k\n1,a\n");
     run_on(&text, "count -k k --memory 2M").exits(1).says(&["header", "--max-line"]);
 }
+
+#[test]
+fn no_byte_separates_the_cells_of_a_file_with_one_column() {
+    // In windows-1251, 0xff is a letter that ends many names.
+    let names = b"name\r\nAn\xff\r\nAn\r\n\xff\"a,b\r\n\"\xff,\"\r\n\xff\r\n";
+    run_on(names, "distinct -k name --keep-order")
+        .prints(b"name\nAn\xff\nAn\n\"\xff\"\"a,b\"\n\"\xff,\"\n\xff\n");
+    run_on(b"name\n\"a\"\xff\n", "count -k name").refuses(&["line 2", "end of a cell"]);
+    run_on(b"a\xffb\n\"1\"\xff2\n", r#"count --csv -t "$(printf '\377')" -k b"#)
+        .prints(b"count\xffb\n1\xff2\n");
+}
