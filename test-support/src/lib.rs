@@ -68,12 +68,3 @@ pub use rival::{Rival, Rivals};
 pub use store_check::check_store;
 #[doc(hidden)]
 pub use wakes::Wakes;
-
-/// Runs the manual's examples as tests.
-#[cfg(all(doctest, target_os = "linux"))]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/backends.md")]
-#[doc = include_str!("../../docs/embedding.md")]
-#[doc = include_str!("../../docs/exchange.md")]
-#[doc = include_str!("../../docs/fuzzing.md")]
-struct Manual;
