@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use spillmap::{Allocator, Backend, Error, Pool, Refusal};
+use spillmap::{Allocator, Backend, Pool, Refusal};
 use spillmap_std::{BackendSetting, Heap};
 
 #[test]
@@ -29,7 +29,8 @@ fn a_pool_names_its_backend_and_the_systems_reason_for_a_refusal() {
         assert!(pool.backend_name().ends_with(name), "{}", pool.backend_name());
         assert!(pool.resident_bytes() >= pool.used() && pool.last_refusal().is_none());
         if cfg!(target_pointer_width = "64") {
-            assert!(matches!(pool.page(usize::MAX / 4), Err(Error::AllocatorRefused { .. })));
+            let refused = pool.page(usize::MAX / 4);
+            assert!(matches!(refused, Err(spillmap::Error::AllocatorRefused { .. })));
             assert!(pool.last_refusal().unwrap().code().is_some());
         }
     }
