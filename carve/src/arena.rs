@@ -33,7 +33,7 @@ struct Extent {
     committed_bytes: usize,
 }
 
-/// The address of a new block, and those outside which it is zero.
+/// The address of a new block, and the addresses in it that may not be zero.
 struct Placement {
     start: usize,
     dirty: Range<usize>,
@@ -104,7 +104,7 @@ impl<B: Backing> Arena<B> {
         self.extents.values().next().is_some_and(|extent| extent.mapping.is_lost())
     }
 
-    /// Returns a block of non-zero size, and the addresses outside which it is zero.
+    /// Returns a block of non-zero size, and the addresses in it that may not be zero.
     pub(crate) fn allocate(&mut self, layout: Layout) -> io::Result<(NonNull<u8>, Range<usize>)> {
         let requested = self.requested_bytes.saturating_add(layout.size());
         let ceiling = self.limits.ceiling(requested, self.backing.page_bytes());
@@ -240,7 +240,7 @@ impl<B: Backing> Arena<B> {
 
         for range in &cold {
             self.commit(range).or_else(|_| {
-                // What the system lacks may be lying idle here.
+                // The system may have room once this arena's idle pages are given back.
                 self.shed_around(block, 0);
                 self.commit(range)
             })?;

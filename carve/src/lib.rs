@@ -52,8 +52,8 @@ pub use process::process_id;
 /// The size of the huge pages that are used.
 pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
-/// The fresh bytes from which a block is faulted in at once. One of a huge page or more is not,
-/// since it may never be used whole.
+/// A block with at least this many untouched bytes is faulted in with one call. A block of a huge
+/// page or more is not, since it may never be used whole.
 const PREFAULT_BYTES: usize = 16 << 10;
 
 /// An allocator over a [`Backing`]. Clones are the same allocator.
@@ -67,8 +67,8 @@ struct Shared<B> {
 }
 
 impl<B: Backing> Shared<B> {
-    /// The arena, unless a panic left it half changed or a fork left its mappings behind. It could
-    /// then hand out or release a live block, so it allocates and frees nothing more.
+    /// The arena, unless a panic left it half changed or a fork left its mappings behind. Such an
+    /// arena could hand out or release a live block, so it allocates and frees nothing more.
     fn intact_arena(&self) -> Option<MutexGuard<'_, Arena<B>>> {
         self.arena.lock().ok().filter(|arena| !arena.is_lost())
     }
@@ -163,7 +163,7 @@ impl<B: Backing> Carver<B> {
         self.0.last_error().take()
     }
 
-    /// Returns a block, and the offsets outside which it is known to be zero.
+    /// Returns a block, and the offsets in it that may not be zero.
     fn carve(&self, layout: Layout) -> Result<(NonNull<[u8]>, Range<usize>), AllocError> {
         if layout.size() == 0 {
             return Ok((NonNull::slice_from_raw_parts(layout.dangling_ptr(), 0), 0..0));

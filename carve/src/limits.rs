@@ -54,8 +54,8 @@ impl Limits {
 
     /// The committed bytes above which free pages go back, while `used` are in blocks.
     pub(crate) fn allowance(&self, used: usize, backing: &impl Backing) -> usize {
-        // Growth by whole strides runs ahead of the peak. That takes a pool's limit to bound it, or
-        // a backing that was chosen for its strides.
+        // Committing whole strides can pass the peak by one stride. That is allowed only under a
+        // pool's limit, or on a backing that always asks for huge pages.
         let runs_ahead = self.budget().is_some() || backing.whole_strides_from_bytes() == 0;
         let stride_bytes = if runs_ahead { backing.stride_bytes() } else { 0 };
         let near_peak = self.peak_bytes.max(used).saturating_add(stride_bytes + PEAK_SLACK_BYTES);

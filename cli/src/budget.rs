@@ -27,9 +27,10 @@ use crate::{
     system,
 };
 
-/// What must be free beside a thread's reserves. They would do alone, but in very many passes.
+/// Memory that must be free beside a thread's reserves. With only its reserves a job would finish,
+/// but in very many passes.
 const MIN_ROOM_BYTES: usize = 96 << 10;
-/// What must be free for each of several threads, or fewer would be faster.
+/// Memory that must be free for each of several threads. With less, fewer threads are faster.
 const ROOM_PER_THREAD_BYTES: usize = 2 << 20;
 /// The least input that is worth starting a thread for.
 const INPUT_PER_THREAD_BYTES: u64 = 1 << 20;
@@ -114,7 +115,7 @@ impl<'a> Budget<'a> {
         self.spare_bytes() > 0
     }
 
-    /// What the threads could give up and still finish.
+    /// The part of the limit that the threads do not need in order to finish.
     pub fn spare_bytes(&self) -> usize {
         let threads = self.usage().threads;
         self.bytes_for_threads().saturating_sub(threads * (self.worker_bytes + MIN_ROOM_BYTES))
@@ -230,7 +231,8 @@ impl Drop for Charge<'_> {
     }
 }
 
-/// The spill, and the reason if the default folder cannot be used.
+/// Makes the spill. If the default folder cannot be used, its store is [`NoStore`], and the folder's
+/// error is returned with it.
 fn new_spill(options: &Options, pool: &Pool) -> Result<(Spill, Option<io::Error>)> {
     let mut spill = Spill::builder();
     if let Compress::Lz4 = options.compress {

@@ -16,7 +16,8 @@ pub enum Failure {
     Fatal(String),
     /// A thread has found a fault in the row at this position of the input.
     BadRow { position: u64, message: String },
-    /// Unpacking `file` takes `bytes` that the limit cannot spare. The budget names one that can.
+    /// Unpacking `file` takes `bytes` that the limit cannot spare. `Job::run` names a limit
+    /// that can.
     WindowTooLarge { file: String, bytes: usize },
     /// An error of the library. The budget restates it in terms of the flags.
     Library(spillmap::Error),

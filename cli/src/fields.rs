@@ -38,7 +38,8 @@ impl FromStr for Field {
 
 /// How the rows of all of a job's files are read.
 pub struct Format {
-    /// The dialect of the flags. It is that of the input and the output, unless `separators` differs.
+    /// The dialect that the flags give. The input and the output have it, unless separators are
+    /// detected.
     pub dialect: Dialect,
     pub separators: Separators,
     pub has_header: bool,
@@ -51,7 +52,7 @@ pub struct Format {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Separators {
     Given,
-    /// Nothing says, so it is a tab or with `--csv` a comma.
+    /// There is no `--separator` and no name to detect one by: a tab, or with `--csv` a comma.
     Default,
     /// Each file's header tells its own, and the output has the first file's.
     Detected,

@@ -14,9 +14,9 @@ use crate::{
     system,
 };
 
-/// What a subcommand needs of the budget, and cannot spill.
+/// The memory that a subcommand needs and cannot spill, as two functions of the budget.
 pub struct Job<S, F> {
-    /// How much its threads will share beyond the first worker, which it takes once it runs.
+    /// The bytes that the running job will take beside its workers, such as the reader's.
     pub shared_bytes: S,
     /// Takes all that one thread needs to finish: its operator and its buffers.
     pub first_worker: F,

@@ -1,7 +1,7 @@
 //! The progress line, which appears on a terminal once the work has taken a while.
 //!
 //! It is drawn here and not by a crate such as indicatif, whose estimates link the C maths library.
-//! That alone keeps about 500 KiB resident, of the 4 MiB that the whole program may.
+//! That alone would keep about 500 KiB resident, of the 4 MiB allowed for the whole program.
 
 use std::{
     io::{self, IsTerminal, Read, Write},

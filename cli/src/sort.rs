@@ -137,8 +137,8 @@ pub fn print_merged(
 
 struct Keys<'a> {
     plan: &'a Plan<'a>,
-    /// One sorter keeps equal keys in order. Threads take chunks in turn, so among several
-    /// the rows' positions must.
+    /// Whether a key ends with its row's position. One sorter is stable without that, but several
+    /// take chunks in turn, and their merge would put equal keys out of order.
     has_position: bool,
 }
 

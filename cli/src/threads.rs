@@ -28,7 +28,7 @@ pub fn in_parallel<W: Send, R: Send>(
     Ok(results.into_inner().expect(NO_PANIC))
 }
 
-/// Runs `step` on this thread and on others, which are `threads` in all.
+/// Runs `step` on this thread and on `threads - 1` new ones.
 fn on_threads(threads: usize, step: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
     thread::scope(|scope| {
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, step);
@@ -39,7 +39,8 @@ fn on_threads(threads: usize, step: &(dyn Fn() -> Result<()> + Sync)) -> Result<
         });
         let failures = [step()].into_iter().chain(others).filter_map(Result::err);
         // When a worker fails, its siblings get `Abandoned`. Report the first error, not theirs.
-        // Every row before a bad one has been given to some thread, so the earliest found is the first.
+        // Every row before a bad one has been given to some thread, so the bad row with the least
+        // position is the first of the input.
         let first = failures.min_by_key(|failure| match failure {
             Failure::BadRow { position, .. } => (0, *position),
             Failure::Library(Error::Abandoned) => (2, 0),

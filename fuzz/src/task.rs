@@ -253,7 +253,7 @@ fn check_drain(Rig { pool, spill, .. }: &Rig, actions: Vec<Action>) -> Result<()
     for expected in model.iter().map(|(key, value)| Some((&key[..], &value[..]))).chain([None]) {
         match drain.next_record() {
             Ok(record) => {
-                // First, since the record must outlive whatever a rival does.
+                // Rivals act before the record is checked: it must stay valid whatever they do.
                 rivals.after_result();
                 assert_eq!(record, expected);
             }

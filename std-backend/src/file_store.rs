@@ -30,7 +30,7 @@ impl FileStore {
     ///
     /// # Errors
     ///
-    /// If `folder` is empty, or no file can be made there. The message names the folder.
+    /// If the path is empty, or no file can be made there. The message names the folder.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
         let folder = folder.as_ref();
         let file = unnamed_file(folder).map_err(|cause| {
@@ -82,7 +82,7 @@ impl SpillStore for FileStore {
         let file = file.write().unwrap_or_else(PoisonError::into_inner);
         // A failure only leaves space in use, which later spills overwrite.
         match file.metadata().map(|metadata| metadata.len()) {
-            // Some filesystems write dirty pages out before they punch a hole, but none before this.
+            // Truncate if possible: some filesystems write dirty pages out before they punch a hole.
             Ok(end) if offset < end && end - offset <= len => drop(file.set_len(offset)),
             Ok(end) if offset < end => punch_hole(&file, offset, len),
             _ => {}

@@ -9,9 +9,7 @@
 //! [`io::Error`], and [`io::Error::downcast`] gives it back. The `encrypt` feature adds
 //! `random_key`.
 //!
-//! The package's `examples` folder has whole programs: a two-stage aggregation, a join that shares
-//! its pool with a cache, a backend chosen by settings, a store on a block device, an exchange, an
-//! engine's columns, and two operators on one tokio thread.
+//! The package's `examples` folder has whole programs. Start with `first_program` or `typed_query`.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_debug_implementations, unreachable_pub)]

@@ -13,7 +13,8 @@ use crate::file_store::store_error;
 ///
 /// An [`io::Error`] becomes [`Error::StoreFailed`] with the system's code, or with `EIO` if it has
 /// none. A read's [`ErrorKind::WouldBlock`] and [`Error::WouldBlock`] become each other, so a reader
-/// over a socket that does not block can be called again. Blocks are large, so there is no need for a buffer.
+/// over a socket that does not block can be called again. Blocks are large, so there is no need for
+/// a buffer.
 ///
 /// ```
 /// use std::io::{Read, Write};

@@ -247,7 +247,8 @@ impl Driver<'_> {
 
     fn push_each(&mut self, sibling: &mut Sibling, as_states: bool) -> Result<(), Error> {
         for (key, value) in mem::take(&mut self.queued) {
-            // A value that has no state is no state either, unless it has an `i128`'s length.
+            // A value that the combiner refuses is also a malformed state, unless it has 16 bytes:
+            // those would be a valid `i128`.
             let state = self.combiner.expected_state(&value);
             if as_states && (state.is_some() || value.len() != 16) {
                 let given = state.as_ref().unwrap_or(&value);
@@ -330,7 +331,7 @@ impl Driver<'_> {
             }
             match groups.next_record() {
                 Ok(Some((key, state))) => {
-                    // First, since the group must outlive whatever a rival does.
+                    // Rivals act before the group is checked: it must stay valid whatever they do.
                     self.rivals.after_result();
                     let (key, wanted) = expected.remove_entry(key).expect("a phantom group");
                     assert_eq!(state, wanted, "the state of {key:?}");

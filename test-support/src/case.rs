@@ -18,7 +18,7 @@ use crate::{
 
 const MAX_ROWS: usize = 64;
 const MAX_VALUE_BYTES: usize = 48;
-/// Each costs some hundred rows of padding.
+/// Each spill costs some hundred rows of padding, so few keep a run fast.
 const MAX_SPILLS: usize = 4;
 const PADDING_BYTES: usize = 1000;
 

@@ -13,7 +13,7 @@ use crate::Faults;
 /// The code of every failure of a [`FailingStore`].
 pub const STORE_ERROR_CODE: i32 = 5;
 
-/// Only its store can stop an operator that has started.
+/// Panics unless the store caused `error`: nothing else may stop an operator that has started.
 pub(crate) fn assert_is_from_store(error: &Error) {
     use Error::{BlockCorrupt, StoreFailed, StoreFull, UnsupportedVersion};
     let is_from_store = matches!(
@@ -102,7 +102,7 @@ impl SpillStore for FailingStore {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
         self.check(offset, buffer.len() as u64, buffer.as_ptr().addr());
         buffer.fill(JUNK);
-        if self.0.reads.strike() {
+        if self.0.reads.next_fails() {
             return Err(StoreError::new(STORE_ERROR_CODE));
         }
         let chunks = self.0.chunks.lock().unwrap();
@@ -111,7 +111,7 @@ impl SpillStore for FailingStore {
                 buffer[to].copy_from_slice(&chunk[part]);
             }
         }
-        if self.0.lies.strike() && !buffer.is_empty() {
+        if self.0.lies.next_fails() && !buffer.is_empty() {
             let mut random = fastrand::Rng::with_seed(offset ^ self.0.lies.calls() as u64);
             buffer[random.usize(..buffer.len())] ^= 1 << random.u8(..8);
         }
@@ -120,7 +120,7 @@ impl SpillStore for FailingStore {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
         self.check(offset, bytes.len() as u64, bytes.as_ptr().addr());
-        if self.0.writes.strike() {
+        if self.0.writes.next_fails() {
             return Err(StoreError::new(STORE_ERROR_CODE));
         }
         let mut chunks = self.0.chunks.lock().unwrap();

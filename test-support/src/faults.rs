@@ -42,7 +42,7 @@ impl Faults {
     }
 
     /// Counts a call, and says whether it fails.
-    pub(crate) fn strike(&self) -> bool {
+    pub(crate) fn next_fails(&self) -> bool {
         let mut tally = self.0.lock().unwrap();
         let fails = match tally.plan {
             Plan::Never => false,

@@ -377,7 +377,7 @@ impl<'a, L> Driver<'a, L> {
         let (by_steps, by_columns) = (self.calls % 7 < 4, self.calls % 5 < 2);
         let step = if by_steps { cursor.step(self.calls % 700) } else { Ok(Step::Ready) };
         let mut record = |found: Found<'_>| {
-            // First, since the row must outlive whatever a rival does.
+            // Rivals act before the row is checked: it must stay valid whatever they do.
             self.rivals.after_result();
             answers.record(found);
         };

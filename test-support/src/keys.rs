@@ -12,7 +12,7 @@ pub fn awkward_key(number: usize, max_bytes: usize) -> Vec<u8> {
     let mut key = match stem % 32 {
         1 => vec![0xff; stem / 32 % 12],
         2 => b"a shared prefix ".repeat(max_bytes / 32),
-        // Each length parts a few keys from the rest, so ties go on for many levels.
+        // Each length sets only a few keys apart, so a radix sort meets ties at many levels.
         3 => b"level".repeat(stem / 32 % 24),
         _ => Vec::new(),
     };

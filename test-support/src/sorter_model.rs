@@ -421,7 +421,7 @@ impl<'a, S: Subject> Driver<'a, S> {
             }
             let before = position;
             S::read(cursor, turn, &mut |key, value| {
-                // First, since the record must outlive whatever a rival does.
+                // Rivals act before the record is checked: it must stay valid whatever they do.
                 rivals.after_result();
                 let expected = model.get(position).map(|(key, value)| (&key[..], &value[..]));
                 assert_eq!(Some((key, value)), expected, "record {position}");

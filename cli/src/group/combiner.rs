@@ -11,7 +11,7 @@ use super::statistics::Statistics;
 #[derive(Clone)]
 pub enum Keeps {
     Nothing,
-    /// With the count.
+    /// The count of rows, and the statistics of their numbers.
     Statistics(Statistics),
     /// The value that starts with the least big-endian `u64`, which is its row's position.
     Earliest,

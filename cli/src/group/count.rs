@@ -59,7 +59,7 @@ struct Table<'a> {
     /// The statistic that ranks groups, unless the count does.
     ranking_sum: Option<usize>,
     decimal_mark: u8,
-    /// Whether it is only a count, a tab and a line.
+    /// Whether a row of the output is only a count, a tab and a line.
     is_plain: bool,
 }
 
@@ -103,7 +103,8 @@ impl Grouping for Table<'_> {
         self.print_row(printer, dialect, count, slots, key)
     }
 
-    /// The rank and the key. The value is the state, less a count that the rank holds.
+    /// The sort key is the inverted sum or count, and then the group's key. The value is the
+    /// group's state, without the count if the sort key has that.
     #[inline]
     fn rank<'a>(&self, (key, state): Record<'a>, arena: &mut Arena<'a>) -> Record<'a> {
         let (count, slots) = Statistics::split(state);

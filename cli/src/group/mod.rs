@@ -63,8 +63,9 @@ struct Plan<'a> {
     order: Order,
 }
 
-/// All that one thread needs to group its rows. Its aggregator is first an `Aggregator`, and then its `Groups`.
+/// All that one thread needs to group its rows.
 struct Worker<A, S> {
+    /// First an `Aggregator`, and then its `Groups`.
     aggregator: A,
     /// First a `Feeder`, and then a page for one record.
     scratch: S,
@@ -104,8 +105,8 @@ impl Plan<'_> {
         })
     }
 
-    /// The longest key with its state and its rank. Each of those takes no more room beyond a record
-    /// than a field does.
+    /// The longest key with its state and its rank. The count, the rank and each statistic's slot
+    /// are allowed the same slack as one more field of the record.
     fn max_group_bytes(&self, budget: &Budget) -> usize {
         max_record_bytes(budget, self.columns.fields().count() + self.columns.numbers.len() + 2)
     }
@@ -211,7 +212,7 @@ impl Plan<'_> {
     }
 }
 
-/// Apart from `feed`, so that its code is not repeated for each grouping.
+/// This is not a part of `feed`, where it would be compiled once for each [`Grouping`].
 fn push_lines<C: Combiner>(aggregator: &mut Aggregator<C>, lines: Lines) -> Result<()> {
     Ok(aggregator.push_batch(lines.map(|line| (line, [])))?)
 }

@@ -47,7 +47,7 @@ impl<'a> Chunker<'a> {
             return Ok(None);
         }
         let mut len = self.fill(buffer, carry)?;
-        // One search clears most chunks of both.
+        // Most chunks have neither a CR nor a byte order mark, and one search shows that.
         let is_plain = self.raw || memchr2(b'\r', UTF8_MARK[0], &buffer[..len]).is_none();
         if !is_plain {
             len = remove_marks(&mut buffer[..len]);

@@ -57,7 +57,7 @@ struct State<'a> {
     carry: Page,
     /// `None` once all files are read.
     source: Option<Source<'a>>,
-    /// The files after that one, their columns, and the layout of the first of them all.
+    /// The files after `source`, their columns, and the layout of the job's first file.
     later: Option<(&'a [PathBuf], &'a Columns, Arc<Layout>)>,
     rows: u64,
 }
@@ -86,7 +86,8 @@ impl<'a> Reader<'a> {
         Ok(Self { state: Mutex::new(state), stopped, skipped_rows })
     }
 
-    /// Makes it tell the format of a pipe or a terminal from what has come, and never wait for more.
+    /// Detects the format of a pipe or a terminal from the bytes that have arrived, without waiting
+    /// for a full sample.
     pub fn live(self) -> Self {
         self.state().is_live = true;
         self
@@ -165,7 +166,7 @@ impl<'a> State<'a> {
         columns: &'a Columns,
         first: Option<Arc<Layout>>,
     ) -> Result<()> {
-        // The last file is closed first, so that one descriptor serves them all.
+        // The previous file is closed first, so that any number of files needs one descriptor.
         self.source = None;
         while let Some(path) = paths.split_off_first() {
             let source = self.open(path, None, columns, first.as_deref());

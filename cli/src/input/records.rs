@@ -12,7 +12,7 @@ use crate::{arena::Arena, budget::Budget, failure::Result};
 
 /// A batch ends when its records have taken this much of the arena, which keeps them in the cache.
 const BATCH_BYTES: usize = 8 << 10;
-/// What a record may have beyond `--max-line` for each field that it is made of, and for itself.
+/// A record may pass `--max-line` by this much, and by as much again for each field in it.
 const SLACK_BYTES: usize = 32;
 
 /// A key and a value.
@@ -24,7 +24,7 @@ pub trait Encoder: Sync {
     fn encode<'a>(&self, row: &Row<'a, '_>, arena: &mut Arena<'a>) -> Result<Record<'a>, Fault>;
 }
 
-/// The longest record, for a job that names so many `fields`.
+/// The longest record of a job whose flags name this many `fields`.
 pub fn max_record_bytes(budget: &Budget, fields: usize) -> usize {
     budget.max_line + SLACK_BYTES * (fields + 1)
 }

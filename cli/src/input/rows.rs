@@ -38,7 +38,7 @@ impl From<TooLong> for Fault {
 pub struct Row<'a, 'r> {
     pub layout: &'r Layout,
     pub text: &'a [u8],
-    /// Rises through all files of a job.
+    /// The row's number, counted through all files of a job.
     pub position: u64,
     /// Where its cells end: those up to the last that the job needs, and all under a header.
     ends: &'r [u32],

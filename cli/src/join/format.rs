@@ -69,7 +69,8 @@ fn other_names(layout: &Layout) -> impl Iterator<Item = &[u8]> {
     names.filter(|(column, _)| !layout.key.contains(column)).map(|(_, name)| name)
 }
 
-/// How many empty fields stand for an absent side: those of its header's rest, or of its widest.
+/// How many empty fields stand for an absent side: as many as the rest of its header has, or with
+/// no header as many as the widest rest of its rows.
 pub struct Width<'a> {
     fields: AtomicUsize,
     /// The dialect of the rests, if they are to be measured.
@@ -108,7 +109,8 @@ pub struct Results {
     left_starts_with_key: bool,
     /// With no header, a row that is all key prints one empty field.
     least_rest: Box<[u8]>,
-    /// Separators, which stand for the rest of an absent side, and how many bytes of them do.
+    /// A run of separators. Its first `left_padding` or `right_padding` bytes are printed in place
+    /// of the rest of an absent side.
     padding: Page,
     left_padding: usize,
     right_padding: usize,

@@ -106,8 +106,9 @@ impl Plan<'_> {
         let progress = Progress::new(files.stored_bytes, files.has_stdin);
         let output = Output::new(&progress, budget.pool())?;
         let reader = Reader::new(budget, &progress, format)?;
-        // The output takes its separator from LEFT, and the rows of RIGHT are stored with that.
-        // Its zstd window must be charged before the join's reserves grow, unless RIGHT's will serve.
+        // LEFT is opened first in two cases. A detected separator of LEFT is the output's, and the
+        // rows of RIGHT are stored with it. And LEFT's zstd window must be charged before the
+        // join's reserves grow, unless RIGHT is packed too, and LEFT can reuse its decoder.
         let is_packed = |path| Files::check(slice::from_ref(path)).map(|file| file.is_packed());
         let is_early = format.detects() || is_packed(&args.left)? && !is_packed(&args.right)?;
         let early = is_early.then(|| reader.open_early(&args.left, &left.columns));
@@ -145,7 +146,8 @@ impl Plan<'_> {
         let rows = reader.finish();
         progress.end_reading();
 
-        // Only now is the widest left row known, and only now do right rows come alone.
+        // The widest left row is known only now. No result so far needed it, since unmatched right
+        // rows come only from `remaining`.
         results.pad(budget.pool(), &left_width, &right_width)?;
         let printed_later = in_parallel(workers, |(mut remaining, mut print_buffer)| {
             let mut printer = output.printer(&mut print_buffer);

@@ -92,8 +92,8 @@ impl Decimal {
         self
     }
 
-    /// Bytes that order as the numbers do: the sign and the size, then the digits from the first.
-    /// They are never all zeros or all ones.
+    /// Bytes that order as the numbers do: the sign and the exponent, then the digits, left-aligned.
+    /// They are never all zeros or all ones, so either of those can stand for an empty cell.
     #[inline]
     pub fn ordered(self) -> [u8; Self::ORDERED_BYTES] {
         const ZERO: i32 = 0x8000;

@@ -35,8 +35,8 @@ impl fmt::Display for BadNumber {
     }
 }
 
-/// For a point and for a comma, the decimal mark of a number that has one of them before its last
-/// three digits. `None` if that is not settled.
+/// A column's decimal mark when a cell is spelled as `1.234`, and when it is spelled as `1,234`.
+/// `None` if that spelling is ambiguous in the column.
 #[derive(Clone, Copy)]
 pub struct Marks([Option<char>; 2]);
 
@@ -70,7 +70,7 @@ impl Evidence {
         self.for_thousands[1 - mark] |= text.contains(MARKS[1 - mark]);
     }
 
-    /// With no evidence, only the `usual` decimal mark of such a file is taken for one.
+    /// With no evidence, `usual` is taken for the decimal mark, and the other mark is ambiguous.
     pub fn marks(self, usual: char) -> Marks {
         Marks([0, 1].map(|seen| match (self.as_decimal_mark[seen], self.for_thousands[seen]) {
             (true, false) => Some(MARKS[seen]),

@@ -27,7 +27,7 @@ const KINDS: [BlockKind; 5] = {
 };
 const GROUP_HEADER_BYTES: usize = 24;
 const MAX_WRITTEN_VALUES: usize = 100;
-/// Values of no size can be countless.
+/// The most values that are read. A forged stream can claim any number of empty ones.
 const MAX_READ_VALUES: usize = 1000;
 
 #[derive(Arbitrary, Debug)]
@@ -59,7 +59,7 @@ enum Damage {
     Bytes,
 }
 
-/// The values that were read, in print since they are only lent, and what ended them.
+/// The values that were read, as text since a reader only lends them, and how the reading ended.
 type Outcome = (Vec<String>, Result<(), Error>);
 
 struct Run<'a> {
