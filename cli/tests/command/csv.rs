@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use fastrand::Rng;
 
 use crate::{
-    harness::{Run, Sandbox},
+    harness::{Run, Sandbox, run_on},
     model::spell,
 };
 
@@ -35,6 +35,15 @@ fn a_cell_is_the_same_however_it_is_spelled() {
 #[test]
 fn blank_lines_are_not_rows() {
     join("--kind left", "\n1,a\n\r\n\n", "1,b\n\n").prints(b"1,a,b\n");
+}
+
+#[test]
+fn a_separator_that_would_split_a_count_is_refused() {
+    for separator in ["1", "-"] {
+        run_on("a\n", &format!("count --csv -k 1 --separator={separator}"))
+            .exits(2)
+            .says(&["a digit"]);
+    }
 }
 
 #[test]
