@@ -65,6 +65,7 @@ pub fn all(meter: &mut Meter, host: &Host<'_>) -> Result<(), Error> {
     outer_joins(meter, host)?;
     spill_map(meter, host)?;
     typed(meter, host)?;
+    shuffle(meter, host)?;
     map(meter, host)?;
     serializers(meter, host)?;
     let Host { pool, spill, .. } = *host;
@@ -352,6 +353,18 @@ fn typed(meter: &mut Meter, &Host { pool, spill, .. }: &Host<'_>) -> Result<(), 
     meter.each("typed pushes", rows(MANY), |(key, value)| join.push(key, value))?;
     let mut joined = meter.call("typed pushes", || join.probe(rows(MANY)))?;
     meter.repeat("typed cursors", || Ok(joined.next_row()?.is_some()))
+}
+
+fn shuffle(meter: &mut Meter, &Host { pool, spill, manager }: &Host<'_>) -> Result<(), Error> {
+    let context = &mut Context::from_waker(Waker::noop());
+    let mut shuffle =
+        meter.call("typed shuffle", || manager.shuffle::<&[u8]>(pool, spill, 1, 1))?;
+    let (mut writer, mut reader) = (shuffle.writer(0)?, shuffle.reader(0)?);
+    meter.each("ShuffleWriter", rows(MANY), |(key, _)| writer.write(0, &key))?;
+    meter.call("ShuffleWriter", || writer.finish())?;
+    meter.repeat("ShuffleReader", || {
+        Ok(matches!(pin!(reader.next_value()).poll(context)?, Poll::Ready(Some(_))))
+    })
 }
 
 fn exchange(
