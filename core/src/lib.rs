@@ -1,3 +1,6 @@
+// The examples need `spillmap-std`, which a package of this crate cannot depend on.
+#![cfg(not(all(doctest, packaged)))]
+
 //! Group, deduplicate, sort and join byte keys inside a hard memory limit, and spill what does not
 //! fit.
 //!
