@@ -122,4 +122,4 @@ fn count_visit() {
 extern crate std;
 
 #[cfg(test)]
-std::thread_local!(pub(super) static VISITS: core::cell::Cell<u64> = const { core::cell::Cell::new(0) });
+std::thread_local!(pub(super) static VISITS: core::cell::Cell<u32> = const { core::cell::Cell::new(0) });

@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU32, Ordering},
     },
     vec::Vec,
 };
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Keeps the most visits that one section has made.
-struct Metered(Arc<AtomicU64>);
+struct Metered(Arc<AtomicU32>);
 
 impl HostLock for Metered {
     fn with_lock(&self, section: &mut dyn FnMut()) {
@@ -49,9 +49,9 @@ impl SpillStore for Bytes {
 
 /// Spills, has every reader pin a buffer, reads half, and drops the readers. Returns the visits of
 /// the longest section, and the visits for each buffer.
-fn visits(strategy: ExchangeStrategy, subpartitions: usize) -> (u64, u64) {
+fn visits(strategy: ExchangeStrategy, subpartitions: usize) -> (u32, u32) {
     const BUFFERS: usize = 8000;
-    let (longest, before) = (Arc::new(AtomicU64::new(0)), VISITS.get());
+    let (longest, before) = (Arc::new(AtomicU32::new(0)), VISITS.get());
     let pool = Pool::builder(16 << 20, 1).lock(Metered(longest.clone())).build(Global).unwrap();
     let spill = Spill::new(&pool, Bytes::default()).unwrap();
     let builder = Exchange::builder(&pool, &spill, subpartitions).strategy(strategy);
@@ -72,7 +72,7 @@ fn visits(strategy: ExchangeStrategy, subpartitions: usize) -> (u64, u64) {
     }
     drop(readers);
     assert!(spill.bytes_written() > 0);
-    (longest.load(Ordering::Relaxed), (VISITS.get() - before) / BUFFERS as u64)
+    (longest.load(Ordering::Relaxed), (VISITS.get() - before) / BUFFERS as u32)
 }
 
 #[test]
