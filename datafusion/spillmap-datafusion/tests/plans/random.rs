@@ -5,9 +5,10 @@
 use std::{collections::BTreeSet, env, ops::Range, sync::Arc};
 
 use datafusion::{
-    execution::{memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder},
+    error::Result,
+    execution::{TaskContext, memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder},
     physical_plan::{collect, displayable},
-    prelude::SessionConfig,
+    prelude::{SessionConfig, SessionContext},
 };
 use fastrand::Rng;
 use spillmap_datafusion::SpillmapRule;
@@ -55,11 +56,11 @@ async fn compare(pressure: Pressure, sizes: &[usize], seeds: Range<u64>) -> BTre
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
         let config = random_config(&mut rng, pressure);
-        let mut runtime = RuntimeEnvBuilder::new();
-        if let Pressure::SmallPool = pressure {
-            let pool = FairSpillPool::new(config.target_partitions() * (768 << 10));
-            runtime = runtime.with_memory_pool(Arc::new(pool));
-        }
+        let pool_bytes = config.target_partitions() * (768 << 10);
+        let runtime = match pressure {
+            Pressure::SmallPool => fair_pool(pool_bytes),
+            Pressure::None | Pressure::Forced => RuntimeEnvBuilder::new(),
+        };
         let rule = SpillmapRule::new().always_spill(matches!(pressure, Pressure::Forced));
         let ours = session(config.clone(), runtime, Some(rule));
         // Stock's dynamic filter drops matches of a struct key that holds NaN.
@@ -82,6 +83,10 @@ async fn compare(pressure: Pressure, sizes: &[usize], seeds: Range<u64>) -> BTre
             let expected = collect(stock_plan, stock.task_ctx()).await;
             let expected = expected.unwrap_or_else(|error| panic!("stock: {error}\n{case}"));
             let actual = collect(Arc::clone(&our_plan), ours.task_ctx()).await;
+            if is_partial_stage_out_of_memory(&actual) {
+                assert!(fails_on_stock_too(&stock, &query.sql, pool_bytes).await, "{case}");
+                continue;
+            }
             let actual = actual.unwrap_or_else(|error| panic!("{error}\n{case}"));
 
             assert!(actual.iter().all(|batch| batch.schema() == our_plan.schema()), "{case}");
@@ -94,6 +99,27 @@ async fn compare(pressure: Pressure, sizes: &[usize], seeds: Range<u64>) -> BTre
         }
     }
     spilled
+}
+
+fn fair_pool(bytes: usize) -> RuntimeEnvBuilder {
+    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(bytes)))
+}
+
+fn is_partial_stage_out_of_memory<T>(outcome: &Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.to_string().contains("for PartialHashAggregate"))
+}
+
+/// Stock's partial aggregate keeps some memory when it empties its table, and fails if that is over its
+/// share. A larger share can cause this, by letting the table grow once more. So it is no fault of our
+/// nodes if it also happens without them, in a pool of `bytes` or a somewhat larger one.
+async fn fails_on_stock_too(stock: &SessionContext, sql: &str, bytes: usize) -> bool {
+    for bytes in (8..12).map(|eighths| bytes / 8 * eighths) {
+        let task = TaskContext::from(stock).with_runtime(fair_pool(bytes).build_arc().unwrap());
+        if is_partial_stage_out_of_memory(&collect(plan(stock, sql).await, Arc::new(task)).await) {
+            return true;
+        }
+    }
+    false
 }
 
 fn random_config(rng: &mut Rng, pressure: Pressure) -> SessionConfig {
