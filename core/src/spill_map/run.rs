@@ -13,7 +13,7 @@
 //! A slot's *bound* is a rank that no entry which starts in it or before it exceeds, and that no
 //! later one is below. So a search reads a key's home, and goes further only if the bound says so.
 //!
-//! A slot's payload is frames of the [`Variable`] layout, whose `is_state` flag stands for a
+//! A slot's payload is frames of the [`Variable`] layout, whose `is_flagged` flag stands for a
 //! removal, and then its *lead*: how many of its first bytes belong to a frame that started in an
 //! earlier slot.
 

@@ -82,7 +82,8 @@ impl<K: Key, B: Value, P: Value> Join<K, B, P> {
     /// Each [sibling](crate::Join::sibling) takes any build rows and then any probe rows, and their
     /// cursors give each result once between them. A cursor that needs the others to end their input
     /// gives [`WouldBlock`](crate::Error::WouldBlock), and [`Joined::ready`] waits for that. Each
-    /// sibling has a reserve of its own, so allow about 100 KiB of the limit for each.
+    /// sibling has a reserve of its own, so allow about 100 KiB of the limit for each, and four times
+    /// `max_record_bytes` more if a type has no fixed size.
     ///
     /// ```
     /// use std::thread;
