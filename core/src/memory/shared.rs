@@ -6,7 +6,7 @@ use core::{alloc::Layout, mem::ManuallyDrop, ops::Deref, ptr::NonNull};
 
 use super::{
     Pool,
-    sync::{AtomicUsize, Ordering, fence},
+    sync::{AtomicUsize, Ordering},
 };
 use crate::{
     Allocator,
@@ -92,8 +92,9 @@ impl Header {
         if before >= SATURATED {
             this.references.store(STUCK, Ordering::Relaxed);
         } else if before == 1 {
-            // Orders every other owner's last use before the destruction.
-            fence(Ordering::Acquire);
+            // Orders every other owner's last use before the destruction. A fence would too, but
+            // ThreadSanitizer does not see fences, and would report a race.
+            this.references.load(Ordering::Acquire);
             // SAFETY: this was the last pointer, and `destroy` belongs to the block's type.
             unsafe { (this.destroy)(header) }
         }

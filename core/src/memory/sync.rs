@@ -7,7 +7,7 @@ use loom::sync::atomic;
 #[cfg(all(not(loom), feature = "portable-atomic"))]
 use portable_atomic as atomic;
 
-pub(crate) use atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering, fence};
+pub(crate) use atomic::{AtomicBool, AtomicIsize, AtomicUsize, Ordering};
 #[cfg(not(loom))]
 pub(crate) use core::hint::spin_loop;
 #[cfg(loom)]
