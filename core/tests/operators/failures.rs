@@ -94,7 +94,7 @@ fn fail_every_call(
         (aggregator(1, Some(1), 0).at_fixed_width(1), 0),
         (merged(aggregator(1, None, 0)), 0),
         (merged(aggregator(2, None, 0).at_fixed_width(0)), 0),
-        (merged(sorter(Order::Length, Widths::Variable, Rival::Release)), 0),
+        (merged(sorter(Order::Length, Widths::Variable, Rival::Reclaim(usize::MAX))), 0),
         (merged(sorter(Order::Bytes, Widths::Key8Value8, Rival::TakeAll)), 0),
     ];
     for (number, (subject, codec_bits)) in subjects.iter().enumerate() {

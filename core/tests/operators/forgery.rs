@@ -14,6 +14,14 @@ struct Forger {
     word: usize,
 }
 
+/// Where the checksum starts, if `bytes` are a run's whole first block. One that spans two extents
+/// comes in two writes.
+fn end_of_first_block(bytes: &[u8]) -> Option<usize> {
+    let header = bytes.get(..HEADER_BYTES).filter(|header| header.starts_with(b"SPMB"))?;
+    let end = HEADER_BYTES + u32::from_le_bytes(header[8..12].try_into().unwrap()) as usize;
+    (header[24..32] == [0; 8] && end + 8 <= bytes.len()).then_some(end)
+}
+
 impl SpillStore for Forger {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<(), StoreError> {
         self.store.read_at(offset, buffer)
@@ -21,8 +29,7 @@ impl SpillStore for Forger {
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
         let mut block = bytes.to_vec();
-        if block[24..32] == [0; 8] {
-            let end = HEADER_BYTES + u32::from_le_bytes(block[8..12].try_into().unwrap()) as usize;
+        if let Some(end) = end_of_first_block(bytes) {
             block[LINK_START + 8 * self.word..][..8].fill(0xff);
             let checksum = xxh3_64(&block[..end]);
             block[end..end + 8].copy_from_slice(&checksum.to_le_bytes());
