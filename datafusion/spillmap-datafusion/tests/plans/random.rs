@@ -78,6 +78,10 @@ async fn compare(pressure: Pressure, sizes: &[usize], seeds: Range<u64>) -> BTre
             let query = queries::random(&mut rng);
             let (our_plan, stock_plan) =
                 (plan(&ours, &query.sql).await, plan(&stock, &query.sql).await);
+            if our_nodes(&our_plan).is_empty() {
+                // Stock would only be compared with itself, and its ordered `ROLLUP` can repeat groups.
+                continue;
+            }
             let tree = displayable(&*our_plan).indent(false).to_string();
             let case = format!("seed {seed}, {pressure:?}: {}\n{shapes:?}\n{tree}", query.sql);
             let expected = collect(stock_plan, stock.task_ctx()).await;
