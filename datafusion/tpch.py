@@ -20,14 +20,16 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 # DataFusion's tests cut these answers short. TPC-H does not.
 UNLIMITED_QUERIES = {9, 11, 13, 16}
-# The most that our total may be, over stock's with no limit. They hold for all queries at scale 1.
+# By memory limit, the most that our total time may be, over stock's with no limit. They apply to a
+# run of all 22 queries at scale 1.
 TOTAL_TARGETS = {"none": 1.0, "64M": 1.3, "32M": 1.6}
+# The same for any one query, with no limit.
 QUERY_TARGET = 1.25
 ENGINES = ["Stock", "Ours", "DuckDB"]
 # Two executors, each with the memory that is named.
 CLUSTERS = ["Stock-cluster", "Ours-cluster"]
 
-# Takes the arguments of the `sql` example, and prints as it does.
+# Runs one query on DuckDB, and prints its rows and figures as the `sql` example does.
 DUCKDB = """
 import csv, pathlib, sys, tempfile, time, duckdb
 threads, memory, folder, query = sys.argv[1:]

@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-# DuckDB has one: its CSV buffer size, serial reader, lax parser, block allocator and flush
-# thresholds made no difference beyond noise. Neither did Polars' CSV reader against its line
-# reader, and larger batches slowed DataFusion down.
+# The set-ups that are tried for each engine. DuckDB needs only one: its CSV buffer size, serial
+# reader, lax parser, block allocator and flush thresholds made no difference beyond noise. Neither
+# did Polars' CSV reader against its line reader, and larger batches slowed DataFusion down.
 SET_UPS = {
     "duckdb": ("",),
     "clickhouse": ("",),

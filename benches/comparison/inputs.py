@@ -22,7 +22,8 @@ GENERATED = {
     "sales.csv": ("sales", 10_000_000),
     "hi-x10.txt": ("uniform", 200_000_000),
 }
-# The rows of a column, whose shapes `generate-column` describes. `x10-` in a name makes ten times.
+# The rows of a column, or ten times as many if its name starts with `x10-`. The shapes are in
+# benches/src/shapes.rs.
 COLUMN_ROWS = 20_000_000
 KEY_BYTES = 8
 

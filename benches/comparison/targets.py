@@ -115,7 +115,7 @@ def _two_threads(limit_mib: int, bound: float) -> Target:
 def _ten_times(operator: str) -> list[Target]:
     large = columns(operator, "x10-even-10m")
     growth = Target(large, (columns(operator, "even-10m"),), 1.5, CPU)
-    # The other answers can be checked without a peer.
+    # Only a join needs a peer to check it: the checksum of a grouping or a sort is known.
     return [growth, Target(large, column_peers(large)[:1], None)] if large.joins else [growth]
 
 

@@ -26,7 +26,8 @@ const PADDING_BYTES: usize = 1000;
 /// an allocator and a store.
 ///
 /// A fuzzer's inputs are far too small to spill. So a case reclaims the pool's memory, and adds rows
-/// of padding until the operator has written to the store. Every run spills at least once.
+/// of padding until the operator has written to the store. A run that has a row to push spills at
+/// least once.
 ///
 /// Choose the parts under test with [`allocator`](Self::allocator) and [`store`](Self::store). Then
 /// end with [`aggregate`](Self::aggregate), [`sort`](Self::sort) or [`run`](Self::run), each of

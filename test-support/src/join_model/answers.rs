@@ -13,7 +13,7 @@ pub(super) type Build = BTreeMap<Vec<u8>, Vec<Vec<u8>>>;
 /// One result: its key, its probe value, its build value, and whether it is matched.
 pub(super) type Found<'a> = (&'a [u8], Option<&'a [u8]>, Option<&'a [u8]>, bool);
 
-/// The filter of [`Options::filter`]: it passes about one pair in `odds`, and is not symmetric.
+/// The filter of [`Options::filter`]: it passes about one pair in `odds + 1`, and is not symmetric.
 pub(super) fn passes(odds: u8, key: &[u8], probe: &[u8], build: &[u8]) -> bool {
     let mix = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     let bytes = [key, probe, &[0xff], build].into_iter().flat_map(|part| part.iter().take(64));
