@@ -13,7 +13,7 @@ use spillmap::{
     Compression, EncryptionKey, Pool,
     serializer::{BlockId, Postcard, SerializerManager, Sink, Slice, Source},
 };
-use spillmap_benches::{median, mix, quartiles};
+use spillmap_benches::{median, mix, quartiles, verdict};
 use spillmap_std::Io;
 
 const SECRET: [u8; 32] = [7; 32];
@@ -43,10 +43,8 @@ fn race(name: &str, target: Option<f64>, theirs: &mut dyn FnMut(), ours: &mut dy
     let theirs = median(rounds.iter().map(|[theirs, _]| *theirs));
     let ours = median(rounds.iter().map(|[_, ours]| *ours));
     let [low, ratio, high] = quartiles(rounds.iter().map(|[theirs, ours]| theirs / ours));
-    let verdict = target.map_or_else(String::new, |target| {
-        format!(" ({} {target})", if ratio >= target { "met" } else { "MISSED" })
-    });
-    println!("| {name} | {theirs:.0} | {ours:.0} | {ratio:.2}{verdict} | {low:.2} to {high:.2} |");
+    let ratio = verdict(ratio, target);
+    println!("| {name} | {theirs:.0} | {ours:.0} | {ratio} | {low:.2} to {high:.2} |");
 }
 
 fn heading(theirs: &str, ours: &str) {

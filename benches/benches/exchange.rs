@@ -90,7 +90,8 @@ fn through_exchange(is_paced: bool) -> Duration {
 
 fn to_file() -> Duration {
     let start = Instant::now();
-    let (mut file, mut buffer) = (tempfile::tempfile().unwrap(), vec![0; BUFFER_BYTES]);
+    let mut file = tempfile::tempfile_in(spillmap_std::spill_folder()).unwrap();
+    let mut buffer = vec![0; BUFFER_BYTES];
     for index in 0..BUFFERS {
         fill(&mut buffer, index);
         file.write_all(&buffer).unwrap();

@@ -89,6 +89,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         _ => return Err("usage: cold-disk FILE SPILL_DIR [ROUNDS]".into()),
     };
     let text = fs::read(input)?;
+    let lines = memchr::memchr_iter(b'\n', &text).count() as u64;
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..rounds.max(1) {
         let (warm, expected) = count(&text, FileStore::new(folder)?)?;
@@ -96,8 +97,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Partitions are interleaved, so reading ahead would fetch the others' blocks.
         fadvise(&file, 0, None, Advice::Random)?;
         let (cold, answer) = count(&text, ColdStore { file, cached_bytes: AtomicUsize::new(0) })?;
-        if answer != expected {
-            return Err(format!("the answers differ: {answer:?} and {expected:?}").into());
+        if answer != expected || answer[0] != lines {
+            return Err(format!("{lines} lines gave {answer:?} and {expected:?}").into());
         }
         times[0].push(warm);
         times[1].push(cold);
