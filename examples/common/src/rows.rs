@@ -18,7 +18,7 @@ pub(crate) fn number_of<const BYTES: usize>(found: &[u8]) -> u64 {
 
 /// A number below `count` for each position. Any `count` positions in a row give each number once.
 pub(crate) fn shuffled(positions: Range<u64>, count: u64) -> impl Iterator<Item = u64> {
-    const PRIME: u64 = 2_147_483_647;
+    const PRIME: u64 = 2_654_435_761;
     positions.map(move |position| position * PRIME % count)
 }
 
