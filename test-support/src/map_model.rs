@@ -385,15 +385,7 @@ impl<'a> Driver<'a> {
             match drain.next_record() {
                 Ok(record) => assert_eq!(record, expected),
                 Err(error) => {
-                    use Error::{BlockCorrupt, StoreFailed, StoreFull, UnsupportedVersion};
-                    let is_the_stores = matches!(
-                        error,
-                        StoreFailed { .. }
-                            | StoreFull { .. }
-                            | BlockCorrupt { .. }
-                            | UnsupportedVersion { .. }
-                    );
-                    assert!(is_the_stores, "{error:?}");
+                    crate::assert_is_from_store(&error);
                     return assert_eq!(drain.next_record(), Err(error));
                 }
             }

@@ -102,6 +102,7 @@ fn a_sort_spills_and_is_right(store: impl SpillStore, capacity: u64) {
         for (key, value) in (0..rows).map(row) {
             assert_eq!(sorted.next_record()?, Some((&key[..], &value[..])));
         }
+        assert_eq!(sorted.next_record()?, None);
         Ok(())
     };
     match sort() {

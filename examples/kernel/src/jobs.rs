@@ -31,7 +31,7 @@ fn common(job: Job, pool: &Pool, spill: &Spill) -> Result<u64, Error> {
     block_on(job.run::<KEY_BYTES>(pool, spill, ROWS), || {}).map(|()| ROWS)
 }
 
-/// Fills the pool with a map, updates it while it is full (hashbrown#594), sends it to the disk as
+/// Fills the pool with a map, updates it while it is full, sends it to the disk as
 /// a shrinker would, and reads it back.
 fn map(pool: &Pool, spill: &Spill) -> Result<u64, Error> {
     // Set aside for the drain's buffers.
