@@ -88,8 +88,8 @@ fn a_heavy_key_costs_its_rows_and_not_its_pairs_where_no_pair_is_given() {
     for (kind, limit) in kinds.into_iter().flat_map(|kind| [(kind, 16 * MIB), (kind, 64 * KIB)]) {
         let rig = Rig::new(limit);
         let mut join = Join::new(&rig.pool, &rig.spill, kind).unwrap();
-        join.push_batch(numbers([7; ROWS])).unwrap();
-        let (mut joined, mut results) = (join.probe(numbers([7; ROWS])).unwrap(), 0);
+        join.push_batch(numbers(vec![7; ROWS])).unwrap();
+        let (mut joined, mut results) = (join.probe(numbers(vec![7; ROWS])).unwrap(), 0);
         // Ten thousand million pairs would take a million steps.
         for _step in 0..10_000 {
             while joined.step(64 * KIB, Waker::noop()) == Ok(Step::Ready)
