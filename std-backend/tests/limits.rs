@@ -62,7 +62,7 @@ fn mappings_grow_with_extents_and_not_with_blocks() {
 }
 
 #[test]
-fn small_maps_that_come_and_go_leave_room_for_a_sort() {
+fn resident_memory_of_small_maps_that_come_and_go_leaves_room_for_a_sort() {
     on_each_backend(16 * MIB, |pool, assert_resident| {
         let spill = spillmap_std::spill(pool, spillmap_std::spill_folder()).unwrap();
         let mut maps = Vec::new();
@@ -83,7 +83,7 @@ fn small_maps_that_come_and_go_leave_room_for_a_sort() {
 }
 
 #[test]
-fn blocks_of_any_size_keep_to_the_limit_and_an_eighth_and_a_mebibyte() {
+fn blocks_of_any_size_keep_resident_memory_to_the_limit_and_an_eighth_and_a_mebibyte() {
     for (bytes, nth) in [(1, 40), (200, 10), (600, 4), (3000, 2), (20_000, 3), (MIB + 1, 2)] {
         on_each_backend(8 * MIB, |pool, assert_resident| {
             let mut small = fill(pool, bytes);
@@ -99,7 +99,7 @@ fn blocks_of_any_size_keep_to_the_limit_and_an_eighth_and_a_mebibyte() {
 }
 
 #[test]
-fn a_lowered_limit_and_a_reclaim_give_memory_back() {
+fn a_lowered_limit_and_a_reclaim_give_resident_memory_back() {
     on_each_backend(64 * MIB, |pool, assert_resident| {
         let spill = spillmap_std::spill(pool, spillmap_std::spill_folder()).unwrap();
         let mut counts =
@@ -121,7 +121,7 @@ fn a_lowered_limit_and_a_reclaim_give_memory_back() {
 }
 
 #[test]
-fn free_pages_make_way_for_a_reservation() {
+fn free_resident_pages_make_way_for_a_reservation() {
     on_each_backend(16 * MIB, |pool, assert_resident| {
         drop(fill(pool, 64 << 10));
         let mut elsewhere = pool.reserve(8 * MIB).unwrap();
@@ -134,7 +134,7 @@ fn free_pages_make_way_for_a_reservation() {
 }
 
 #[test]
-fn a_small_job_reuses_the_pages_of_the_one_before() {
+fn a_small_job_reuses_the_resident_pages_of_the_one_before() {
     let faults = || {
         let stat = fs::read_to_string("/proc/thread-self/stat").unwrap();
         stat.rsplit_once(") ").unwrap().1.split(' ').nth(7).unwrap().parse::<usize>().unwrap()
