@@ -51,9 +51,9 @@ impl FieldArgs {
                 "--csv cannot go with --raw, which takes quotes as data".into(),
             ));
         }
-        if self.csv && matches!(*separator, [b'"' | b'\r' | b'-' | b'0'..=b'9'] | [_, _, ..]) {
+        if self.csv && matches!(*separator, [b'"' | b'\r'] | [_, _, ..]) {
             return Err(Failure::Usage(
-                "--csv needs a --separator of one byte, which is not a quote, a CR, a digit or a minus".into(),
+                "--csv needs a --separator of one byte, which is not a quote or a CR".into(),
             ));
         }
         let is_csv = self.csv || means_csv(&separator) && !options.raw;

@@ -154,12 +154,14 @@ impl Table<'_> {
     }
 
     fn write(&self, line: &mut Arena, dialect: &Dialect, count: u64, slots: &[u8], key: &[u8]) {
-        let must_quote = dialect.has_quoting() && *dialect.separator == [self.decimal_mark];
-        line.push(itoa::Buffer::new().format(count).as_bytes());
+        dialect.spell(itoa::Buffer::new().format(count).as_bytes(), line);
         for result in self.statistics.results(slots) {
             line.push(&dialect.separator);
             if let Some(number) = result {
-                number.write(self.decimal_mark, must_quote, line);
+                let mut buffer = [0; Decimal::MAX_TEXT_BYTES];
+                let mut text = Arena::new(&mut buffer);
+                number.write(self.decimal_mark, &mut text);
+                dialect.spell(text.take().expect("the buffer holds any number"), line);
             }
         }
         match self.columns.key.len() {

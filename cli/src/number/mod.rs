@@ -33,6 +33,9 @@ pub struct Decimal {
 }
 
 impl Decimal {
+    /// The most that [`write`](Self::write) writes. A mean of up to 2^64 numbers has at most 20
+    /// more zeros after its mark than they have.
+    pub const MAX_TEXT_BYTES: usize = "-0.".len() + MAX_SCALE as usize + 20 + MAX_DIGITS as usize;
     /// The length of an [`ordered`](Self::ordered) number.
     pub const ORDERED_BYTES: usize = 18;
 
@@ -112,8 +115,7 @@ impl Decimal {
     }
 
     /// Writes it with no exponent and no zeros at the end of its fraction, and with `mark`.
-    /// `quotes_fraction` puts it in quotes if the mark is needed.
-    pub fn write(self, mark: u8, quotes_fraction: bool, out: &mut Arena) {
+    pub fn write(self, mark: u8, out: &mut Arena) {
         let zeros = |out: &mut Arena, count| (0..count).for_each(|_| out.push(b"0"));
         let mut buffer = itoa::Buffer::new();
         let digits = match u64::try_from(self.digits.unsigned_abs()) {
@@ -124,10 +126,6 @@ impl Decimal {
         let places = self.scale.max(0) as usize;
         let (whole, fraction) = digits.split_at(digits.len().saturating_sub(places));
         let significant = fraction.trim_end_matches('0');
-        let is_quoted = quotes_fraction && !significant.is_empty();
-        if is_quoted {
-            out.push(b"\"");
-        }
         if self.digits < 0 {
             out.push(b"-");
         }
@@ -137,9 +135,6 @@ impl Decimal {
             out.push(&[mark]);
             zeros(out, places - fraction.len());
             out.push(significant.as_bytes());
-        }
-        if is_quoted {
-            out.push(b"\"");
         }
     }
 }

@@ -38,12 +38,18 @@ fn blank_lines_are_not_rows() {
 }
 
 #[test]
-fn a_separator_that_would_split_a_count_is_refused() {
-    for separator in ["1", "-"] {
-        run_on("a\n", &format!("count --csv -k 1 --separator={separator}"))
-            .exits(2)
-            .says(&["a digit"]);
-    }
+fn a_number_that_has_the_separator_in_it_is_quoted() {
+    run_on("a12\n", "count --csv -k 1 --sum 2 -t 1").prints(b"\"1\"121a\n");
+    run_on("a-\"-2\"\n", "count --csv -k 1 --sum 2 --separator=-").prints(b"1-\"-2\"-a\n");
+}
+
+#[test]
+fn the_longest_numbers_are_printed_whole() {
+    let (nines, zeros) = ("9".repeat(38), "0".repeat(400));
+    run_on(format!("a,-{nines}e400\n"), "count --csv -k 1 --sum 2")
+        .prints(format!("1,-{nines}{zeros},a\n").as_bytes());
+    run_on("a,-1e-400\na,0\na,0\n", "count --csv -k 1 --mean 2")
+        .prints(format!("3,-0.{zeros}{},a\n", "3".repeat(16)).as_bytes());
 }
 
 #[test]
