@@ -2,7 +2,7 @@
 
 use super::{
     slice::{Fixed, Primitive, Slice, slice_tag},
-    value::{Decode, Encode, Output, Sealed, Serializer, SerializerId, TypeTag, Value},
+    value::{BuiltIn, Decode, Encode, Output, Serializer, SerializerId, TypeTag, Value},
     varint::{self, unzigzag, zigzag},
 };
 
@@ -15,10 +15,10 @@ pub struct Compact;
 
 /// One of the [compact types](super#types).
 #[expect(private_bounds, reason = "the trait is sealed")]
-pub trait CompactValue: Value + Sealed {}
+pub trait CompactValue: Value + BuiltIn {}
 
-impl<T: Value + Sealed> CompactValue for T {}
-impl<T: Primitive> Sealed for Slice<'_, T> {}
+impl<T: Value + BuiltIn> CompactValue for T {}
+impl<T: Primitive> BuiltIn for Slice<'_, T> {}
 
 impl Serializer for Compact {
     const ID: SerializerId = SerializerId::COMPACT;
@@ -41,7 +41,7 @@ impl<T: CompactValue> Decode<T> for Compact {
 
 macro_rules! compact {
     ($type:ty => $borrowed:ty, $tag:expr, $write:expr, $read:expr) => {
-        impl Sealed for $type {}
+        impl BuiltIn for $type {}
 
         impl Value for $type {
             type Borrowed<'a> = $borrowed;

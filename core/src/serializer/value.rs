@@ -96,7 +96,7 @@ macro_rules! tuple {
             }
         }
 
-        impl<$first: Sealed, $($rest: Sealed),+> Sealed for ($first, $($rest),+) {}
+        impl<$first: BuiltIn, $($rest: BuiltIn),+> BuiltIn for ($first, $($rest),+) {}
     };
 }
 
@@ -131,10 +131,10 @@ impl<T: Value> Value for Option<T> {
     }
 }
 
-impl<T: Sealed> Sealed for Option<T> {}
+impl<T: BuiltIn> BuiltIn for Option<T> {}
 
 /// Marks the compact types. Other crates cannot implement it.
-pub(super) trait Sealed {}
+pub(super) trait BuiltIn {}
 
 /// The number that stands for a serializer in every block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
