@@ -204,28 +204,26 @@ impl Router {
         }
         let (mut on_store, mut absent) = (Masks::default(), Masks::default());
         let entries = self.resident.left();
-        let ahead =
-            if filter.is_some_and(|filter| !filter.fits_in_cache()) { entries } else { &[] };
-        if let Some(filter) = filter {
-            ahead.iter().take(PREFETCH_ROWS).for_each(|entry| filter.prefetch(entry.hash));
-        }
-        for (number, some) in entries.chunks(MASK_ROWS).enumerate() {
-            on_store[number] = match spilled_shards == shards {
+        for (on_store, some) in on_store.iter_mut().zip(entries.chunks(MASK_ROWS)) {
+            *on_store = match spilled_shards == shards {
                 true => first_bits(some.len()),
                 false => mask(some, |entry| usize::from(entry.shard) < spilled_shards),
             };
-            let Some(filter) = filter else { continue };
-            // Each test prefetches for a later row. So with a large filter every row is tested, or
-            // some prefetches would be skipped.
-            let tested = if ahead.is_empty() { on_store[number] } else { first_bits(some.len()) };
-            let mut ruled_out = 0;
-            for bit in set_bits(tested) {
-                if let Some(entry) = ahead.get(number * MASK_ROWS + bit + PREFETCH_ROWS) {
-                    filter.prefetch(entry.hash);
-                }
-                ruled_out |= u64::from(!filter.may_contain(some[bit].hash)) << bit;
+        }
+        if let Some(filter) = filter {
+            let hash = |number: usize, bit: usize| entries[number * MASK_ROWS + bit].hash;
+            let prefetch = |number: usize| {
+                let rows = on_store.get(number).filter(|_| !filter.fits_in_cache());
+                set_bits(*rows.unwrap_or(&0)).for_each(|bit| filter.prefetch(hash(number, bit)));
+            };
+            // The filter's words are fetched one mask ahead of their tests.
+            prefetch(0);
+            for (number, absent) in absent.iter_mut().enumerate() {
+                prefetch(number + 1);
+                *absent = set_bits(on_store[number]).fold(0, |mask, bit| {
+                    mask | u64::from(!filter.may_contain(hash(number, bit))) << bit
+                });
             }
-            absent[number] = ruled_out & on_store[number];
         }
 
         let (resident, spilled) = (&mut self.resident.all[..], &mut self.spilled.all[..]);
