@@ -25,6 +25,8 @@ UNLIMITED_QUERIES = {9, 11, 13, 16}
 TOTAL_TARGETS = {"none": 1.0, "64M": 1.3, "32M": 1.6}
 # The same for any one query, with no limit.
 QUERY_TARGET = 1.25
+# Stock DataFusion can hang in a small pool. A query that takes this long has failed.
+TIME_LIMIT = "5m"
 ENGINES = ["Stock", "Ours", "DuckDB"]
 # Two executors, each with the memory that is named.
 CLUSTERS = ["Stock-cluster", "Ours-cluster"]
@@ -128,7 +130,7 @@ def run(contender: Contender, sql: Path, threads: str, tables: Path, query: Path
         command = [str(HERE / "cluster"), *inputs, contender.memory.replace("none", "0")]
         environment["STOCK"] = "" if contender.is_ours else "1"
     else:
-        command = [str(sql), "--threads", threads, *inputs]
+        command = ["timeout", "--verbose", TIME_LIMIT, str(sql), "--threads", threads, *inputs]
         command += [] if contender.memory == "none" else ["--memory", contender.memory]
         command += ["--stock"] if contender.engine == "Stock" else []
     with tempfile.NamedTemporaryFile("r") as usage:
