@@ -25,7 +25,7 @@ UNLIMITED_QUERIES = {9, 11, 13, 16}
 TOTAL_TARGETS = {"none": 1.0, "64M": 1.3, "32M": 1.6}
 # The same for any one query, with no limit.
 QUERY_TARGET = 1.25
-# Stock DataFusion can hang in a small pool. A query that takes this long has failed.
+# Stock DataFusion can hang when a repartition spills. A query that takes this long has failed.
 TIME_LIMIT = "5m"
 ENGINES = ["Stock", "Ours", "DuckDB"]
 # Two executors, each with the memory that is named.

@@ -61,7 +61,7 @@ fn run(arguments: Arguments) -> Result<()> {
         environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
     }
     let mut state = SessionStateBuilder::new_with_default_features()
-        .with_config(SessionConfig::new().with_target_partitions(threads))
+        .with_config(SessionConfig::from_env()?.with_target_partitions(threads))
         .with_runtime_env(environment.build_arc()?);
     if !arguments.stock {
         state = state.with_spillmap();
